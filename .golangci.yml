@@ -1,0 +1,14 @@
+version: "2"
+run:
+  build-tags: [realparts, vm, benchmark]
+linters:
+  default: standard
+  enable: [errorlint, misspell, unconvert]
+  settings:
+    misspell:
+      mode: restricted
+  exclusions:
+    generated: lax
+    presets: [std-error-handling]
+formatters:
+  enable: [gofmt]
