@@ -1,0 +1,112 @@
+package adminclient
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net/url"
+	"strconv"
+	"time"
+
+	"fleetidentity/internal/protocol"
+)
+
+// ErrFork reports that the broker's journal no longer holds the record at a
+// cursor: it was restored from an older copy, or rewritten.
+var ErrFork = errors.New("the broker's journal does not continue this copy of the feed")
+
+// A Cursor names the last record that a reader has. The zero value is the start.
+type Cursor struct {
+	Seq  uint64 `json:"seq"`
+	Hash string `json:"hash"`
+}
+
+// A Record is one verified line of the feed.
+type Record struct {
+	Event  protocol.Event
+	Line   []byte // as in the journal, with its newline
+	Cursor Cursor // store it with whatever the event changes
+}
+
+// Next reads the line that follows the cursor, and checks that it does.
+func (at Cursor) Next(line []byte) (Record, error) {
+	event, hash, err := protocol.OpenLine(at.Hash, line)
+	r := Record{Line: line, Cursor: Cursor{Seq: at.Seq + 1, Hash: hash}}
+	if err == nil {
+		err = json.Unmarshal(event, &r.Event)
+	}
+	switch {
+	case err != nil:
+	case r.Event.Version != protocol.JournalVersion:
+		err = fmt.Errorf("it has format %d and this program reads format %d", r.Event.Version, protocol.JournalVersion)
+	case r.Event.Seq != r.Cursor.Seq:
+		err = protocol.ErrBrokenChain
+	default:
+		return r, nil
+	}
+	return Record{}, fmt.Errorf("record %d: %w", r.Cursor.Seq, err)
+}
+
+// Feed returns the next lines after seq, unverified, waiting up to wait for the first.
+func (c *Client) Feed(ctx context.Context, seq uint64, wait time.Duration) ([]byte, error) {
+	return c.send(ctx, request{route: protocol.AdminFeed, query: url.Values{
+		"after": {strconv.FormatUint(seq, 10)}, "wait": {strconv.Itoa(int(wait.Seconds()))},
+	}})
+}
+
+// CatchUp hands apply every record after from, in verified batches that are
+// never empty, and returns the cursor of the last batch that apply accepted.
+func (c *Client) CatchUp(ctx context.Context, from Cursor, apply func([]Record) error) (Cursor, error) {
+	return c.read(ctx, from, 0, apply)
+}
+
+// Follow is [Client.CatchUp], and then waits for more. It returns only with an
+// error; unless that is [ErrFork], pause and call it again with the cursor.
+func (c *Client) Follow(ctx context.Context, from Cursor, apply func([]Record) error) (Cursor, error) {
+	return c.read(ctx, from, 30*time.Second, apply)
+}
+
+func (c *Client) read(ctx context.Context, at Cursor, wait time.Duration, apply func([]Record) error) (Cursor, error) {
+	// A fork of equal length sends no new line to fail on, so start one record early.
+	overlap := at.Seq > 0
+	for {
+		after, patience := at.Seq, wait
+		if overlap {
+			after, patience = at.Seq-1, 0
+		}
+		lines, err := c.Feed(ctx, after, patience)
+		if protocol.CodeOf(err) == protocol.CodeConflict || err == nil && overlap && len(lines) == 0 {
+			return at, fmt.Errorf("%w: it ends before record %d", ErrFork, at.Seq)
+		}
+		if err != nil || len(lines) == 0 && wait == 0 {
+			return at, err
+		}
+		var batch []Record
+		end := at
+		for line := range bytes.Lines(lines) {
+			if overlap {
+				if _, hash, _ := protocol.SplitLine(line); hash != at.Hash {
+					return at, fmt.Errorf("%w: its record %d differs", ErrFork, at.Seq)
+				}
+				overlap = false
+				continue
+			}
+			record, err := end.Next(line)
+			if errors.Is(err, protocol.ErrBrokenChain) && end.Seq > 0 {
+				err = fmt.Errorf("%w: %w", ErrFork, err)
+			}
+			if err != nil {
+				return at, err
+			}
+			batch, end = append(batch, record), record.Cursor
+		}
+		if len(batch) > 0 {
+			if err := apply(batch); err != nil {
+				return at, err
+			}
+		}
+		at = end
+	}
+}

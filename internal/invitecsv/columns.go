@@ -1,0 +1,201 @@
+package invitecsv
+
+import (
+	"errors"
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+	"unicode"
+	"unicode/utf8"
+
+	"fleetidentity/internal/protocol"
+)
+
+// LabelPrefix starts the title of a column that holds one label, as in "label:team".
+const LabelPrefix = "label:"
+
+// fields maps a folded title to the field that its column fills.
+var fields = map[string]string{
+	"ekhash": "ek_hash", "tpmekhash": "ek_hash", "ekpubhash": "ek_hash", "ekhashsha256": "ek_hash", "eksha256": "ek_hash",
+	"name": "name", "assettag": "asset_tag", "location": "location", "labels": "labels",
+}
+
+// fold keeps only the letters and digits of a title, in lower case.
+func fold(title string) string {
+	return strings.Map(func(r rune) rune {
+		if unicode.IsLetter(r) || unicode.IsDigit(r) {
+			return unicode.ToLower(r)
+		}
+		return -1
+	}, title)
+}
+
+func isHashTitle(title string) bool { return len(title) < 100 && fields[fold(title)] == "ek_hash" }
+
+// A header says which field each column fills: "" for none.
+type header struct {
+	fields  []string
+	hash    int
+	ignored []string
+}
+
+func readHeader(titles []string) (*header, error) {
+	h := &header{fields: make([]string, len(titles)), hash: slices.IndexFunc(titles, isHashTitle)}
+	taken := map[string]int{}
+	for i, title := range titles {
+		title = protocol.Clean(title)
+		field := fields[fold(title)]
+		if kind, key, _ := strings.Cut(title, ":"); fold(kind) == "label" && key != "" {
+			field = LabelPrefix + strings.TrimSpace(key)
+		}
+		if field == "" {
+			if title != "" {
+				h.ignored = append(h.ignored, title)
+			}
+			continue
+		}
+		if first, twice := taken[field]; twice {
+			return nil, fmt.Errorf("columns %d and %d are both %s; remove one", first+1, i+1, field)
+		}
+		h.fields[i], taken[field] = field, i
+	}
+	return h, nil
+}
+
+func filled(cell string) bool { return strings.TrimFunc(cell, blank) != "" }
+
+// blank takes in the marks that pasting and old editors leave, with the spaces.
+func blank(r rune) bool { return unicode.IsSpace(r) || unicode.In(r, unicode.Cf, unicode.Cc) }
+
+// skips reports an empty row, a repeat of the header, or a comment. An asset tag
+// in the first column may start with # too, so a comment has no hash in its place.
+func (h *header) skips(cells []string) bool {
+	if !slices.ContainsFunc(cells, filled) {
+		return true
+	}
+	if slices.ContainsFunc(cells, swallowsRows) {
+		return false
+	}
+	comment := strings.HasPrefix(cells[0], "#") && (h.hash == 0 || !slices.ContainsFunc(cells[1:], filled))
+	return comment || h.hash < len(cells) && isHashTitle(cells[h.hash])
+}
+
+func (h *header) read(cells []string) (inv protocol.Invitation, err error) {
+	if slices.ContainsFunc(cells, swallowsRows) {
+		return inv, errors.New(`a quote (") opens here and takes in the rows below; close or remove it`)
+	}
+	if len(cells) > len(h.fields) && slices.ContainsFunc(cells[len(h.fields):], filled) {
+		return inv, fmt.Errorf("it has %d cells and the header %d; put quotes around a value that holds the separator", len(cells), len(h.fields))
+	}
+	for i, cell := range cells[:min(len(cells), len(h.fields))] {
+		field := h.fields[i]
+		if field == "" || !filled(cell) {
+			continue
+		}
+		if err := fill(&inv, field, cell); err != nil {
+			return inv, err
+		}
+	}
+	if inv.EKHash == "" {
+		return inv, errors.New("the EK hash is missing")
+	}
+	return inv, nil
+}
+
+func fill(inv *protocol.Invitation, field, cell string) (err error) {
+	cell = unguard(strings.TrimFunc(cell, blank))
+	if field == "ek_hash" {
+		inv.EKHash, err = ParseHash(cell)
+		return err
+	}
+	if strings.ContainsRune(cell, utf8.RuneError) {
+		return fmt.Errorf("%s %.40q is not UTF-8 text; save the list as CSV UTF-8", field, cell)
+	}
+	if utf8.RuneCountInString(cell) > protocol.MaxText {
+		return fmt.Errorf("%s is longer than %d characters", field, protocol.MaxText)
+	}
+	value := protocol.Clean(cell)
+	switch field {
+	case "name":
+		inv.Name = value
+	case "asset_tag":
+		if scientific.MatchString(value) && strings.Contains(value, "+") {
+			return rounded("the asset tag", value)
+		}
+		inv.AssetTag = value
+	case "location":
+		inv.Location = value
+	case "labels":
+		for pair := range strings.FieldsFuncSeq(value, func(r rune) bool { return r == ',' || r == ';' }) {
+			key, value, ok := strings.Cut(pair, "=")
+			if !ok || !filled(key) {
+				return fmt.Errorf("the label %q is not KEY=VALUE", pair)
+			}
+			label(inv, strings.TrimSpace(key), strings.TrimSpace(value))
+		}
+	default:
+		label(inv, strings.TrimPrefix(field, LabelPrefix), value)
+	}
+	return nil
+}
+
+func label(inv *protocol.Invitation, key, value string) {
+	if inv.Labels == nil {
+		inv.Labels = map[string]string{}
+	}
+	inv.Labels[key] = value
+}
+
+// formulaStarts are the characters that make a spreadsheet evaluate a cell.
+const formulaStarts = "=+-@\t\r"
+
+// Guard returns text in a form that a spreadsheet shows and never evaluates.
+// [Read] undoes it.
+func Guard(text string) string {
+	if strings.IndexAny(strings.TrimLeft(text, " '"), formulaStarts) == 0 {
+		return "'" + text
+	}
+	return text
+}
+
+// unguard undoes [Guard], and the ="0012" that keeps a spreadsheet from dropping zeros.
+func unguard(cell string) string {
+	if rest, ok := strings.CutPrefix(cell, "'"); ok && Guard(rest) == cell {
+		return rest
+	}
+	if rest, ok := strings.CutPrefix(cell, `="`); ok && strings.HasSuffix(rest, `"`) {
+		return rest[:len(rest)-1]
+	}
+	return cell
+}
+
+var scientific = regexp.MustCompile(`^\d([.,]\d{1,20})?[eE]\+?\d{1,3}$`)
+
+func rounded(what, value string) error {
+	return fmt.Errorf("a spreadsheet turned %s into the number %.30s and its digits are lost; format the column as text and paste it again", what, value)
+}
+
+// ParseHash reads an EK hash in any letter case, with colons, dashes or spaces
+// between its digits, and returns 64 lower-case hex digits.
+func ParseHash(typed string) (string, error) {
+	digits := strings.Map(func(r rune) rune {
+		if r == ':' || r == '-' || r == '\'' || blank(r) {
+			return -1
+		}
+		return unicode.ToLower(r)
+	}, typed)
+	digits = strings.TrimPrefix(strings.TrimPrefix(digits, "sha256"), "0x")
+	notHex := strings.TrimLeft(digits, "0123456789abcdef")
+	// A spreadsheet keeps 15 digits of a number and pads it with zeros.
+	padded := len(digits) > 40 && strings.Trim(digits[15:], "0") == "" && digits[0] != '0' && strings.Trim(digits, "0123456789") == ""
+	switch {
+	case padded || len(digits) < 30 && scientific.MatchString(digits):
+		return "", rounded("the EK hash", typed)
+	case notHex != "":
+		return "", fmt.Errorf("the EK hash %.70q has %.1q, which is not a hex digit", typed, notHex)
+	case len(digits) != 64:
+		return "", fmt.Errorf("the EK hash has %d hex digits, not 64", len(digits))
+	}
+	return digits, nil
+}

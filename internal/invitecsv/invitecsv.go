@@ -1,0 +1,183 @@
+// Package invitecsv reads a supplier's list of machines as people save it.
+//
+// [Read] returns a [List] or, if any row is at fault, [Errors] and no list. Send
+// List.Invitations to the broker, and pass a refusal through [List.Explain] so
+// that it names rows of the file.
+package invitecsv
+
+import (
+	"bytes"
+	"encoding/csv"
+	"errors"
+	"fmt"
+	"io"
+	"reflect"
+	"regexp"
+	"slices"
+	"strings"
+
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+
+	"fleetidentity/internal/protocol"
+)
+
+// MaxSize bounds a file, in bytes.
+const MaxSize = 128 << 20
+
+// maxTitleRows bounds the search for the header, and maxErrors the search for faults.
+const (
+	maxTitleRows = 100
+	maxErrors    = 1000
+)
+
+// A List is the invitations of one file. A row that repeats another counts once.
+type List struct {
+	Invitations []protocol.Invitation
+	Rows        []int    // of each invitation, as a spreadsheet numbers them
+	Ignored     []string // titles of the columns that were not read
+}
+
+// A RowError is the fault of one row.
+type RowError struct {
+	Row     int // from 1, as a spreadsheet numbers them
+	Message string
+}
+
+// Errors lists the faulty rows of a file, in order.
+type Errors []RowError
+
+func (e Errors) Error() string {
+	lines := make([]string, len(e))
+	for i, fault := range e {
+		lines[i] = fmt.Sprintf("row %d: %s", fault.Row, fault.Message)
+	}
+	return strings.Join(lines, "\n")
+}
+
+// Explain turns the broker's refusal of l.Invitations into [Errors]. It returns
+// any other error as it is.
+func (l *List) Explain(err error) error {
+	refusal, ok := errors.AsType[*protocol.Error](err)
+	if !ok || len(refusal.Rows) == 0 {
+		return err
+	}
+	var faults Errors
+	for _, fault := range refusal.Rows {
+		if fault.Index < 0 || fault.Index >= len(l.Rows) {
+			return err
+		}
+		faults = append(faults, RowError{l.Rows[fault.Index], fault.Message})
+	}
+	return faults
+}
+
+// Read reads a list in UTF-8, or in UTF-16 with a byte order mark.
+func Read(r io.Reader) (*List, error) {
+	text, err := io.ReadAll(io.LimitReader(transform.NewReader(r, unicode.BOMOverride(unicode.UTF8.NewDecoder())), MaxSize+1))
+	if err != nil {
+		return nil, err
+	}
+	if len(text) > MaxSize {
+		return nil, fmt.Errorf("the list is larger than %d MB; split it", MaxSize>>20)
+	}
+	text = bytes.ReplaceAll(bytes.ReplaceAll(text, []byte("\r\n"), []byte("\n")), []byte("\r"), []byte("\n"))
+	rows, titles := findHeader(text)
+	if rows == nil {
+		return nil, errors.New("no row has a column titled ek_hash; save the list as CSV UTF-8, with a header such as ek_hash,name,asset_tag,location")
+	}
+	columns, err := readHeader(titles)
+	if err != nil {
+		return nil, Errors{{rows.row, err.Error()}}
+	}
+	return readBody(rows, columns)
+}
+
+func readBody(rows *sheet, columns *header) (*List, error) {
+	list := &List{Ignored: columns.ignored}
+	var faults Errors
+	seen := map[string]int{}
+	for cells := rows.next(); cells != nil; cells = rows.next() {
+		if columns.skips(cells) {
+			continue
+		}
+		invitation, err := columns.read(cells)
+		first, repeated := seen[invitation.EKHash]
+		switch {
+		case err != nil:
+			faults = append(faults, RowError{rows.row, err.Error()})
+		case !repeated:
+			seen[invitation.EKHash] = len(list.Rows)
+			list.Invitations, list.Rows = append(list.Invitations, invitation), append(list.Rows, rows.row)
+		case !reflect.DeepEqual(invitation, list.Invitations[first]):
+			faults = append(faults, RowError{rows.row, fmt.Sprintf("row %d has the same EK hash with other details", list.Rows[first])})
+		}
+		if len(list.Rows) > protocol.MaxInvitationRows {
+			return nil, fmt.Errorf("the list has more than %d machines; split it", protocol.MaxInvitationRows)
+		}
+		if len(faults) == maxErrors {
+			return nil, append(faults, RowError{rows.row + 1, fmt.Sprintf("not checked from here on, after %d faulty rows", maxErrors)})
+		}
+	}
+	if faults != nil {
+		return nil, faults
+	}
+	if len(list.Rows) == 0 {
+		return nil, errors.New("the list has a header but no machines")
+	}
+	return list, nil
+}
+
+// findHeader tries each separator, and takes the one that gives the widest
+// header. The sheet that it returns stands just after that header.
+func findHeader(text []byte) (rows *sheet, titles []string) {
+	for _, separator := range ",;\t|" {
+		s := newSheet(text, separator)
+		for cells := s.next(); cells != nil && s.row <= maxTitleRows; cells = s.next() {
+			if slices.ContainsFunc(cells, isHashTitle) {
+				if len(cells) > len(titles) {
+					rows, titles = s, cells
+				}
+				break
+			}
+		}
+	}
+	return rows, titles
+}
+
+// A sheet reads rows and numbers them as a spreadsheet does: an empty line is a
+// row, and a line break within a cell is not.
+type sheet struct {
+	csv         *csv.Reader
+	row, breaks int
+}
+
+func newSheet(text []byte, separator rune) *sheet {
+	r := csv.NewReader(bytes.NewReader(text))
+	r.Comma, r.FieldsPerRecord, r.LazyQuotes, r.TrimLeadingSpace = separator, -1, true, separator != '\t'
+	return &sheet{csv: r}
+}
+
+// next returns nil at the end. With lazy quotes and any number of fields, no
+// text is a syntax error.
+func (s *sheet) next() []string {
+	cells, err := s.csv.Read()
+	if err != nil {
+		return nil
+	}
+	line, _ := s.csv.FieldPos(0)
+	s.row = line - s.breaks
+	for _, cell := range cells {
+		s.breaks += strings.Count(cell, "\n")
+	}
+	return cells
+}
+
+var anyHash = regexp.MustCompile(`(?i)([0-9a-f]{2}[-: ]?){32}`)
+
+// swallowsRows reports a cell whose quote was never closed, which would
+// otherwise drop the machines below it without a word.
+func swallowsRows(cell string) bool {
+	_, below, multiline := strings.Cut(cell, "\n")
+	return multiline && anyHash.MatchString(below)
+}
