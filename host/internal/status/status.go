@@ -7,6 +7,7 @@ package status
 import (
 	"encoding/json"
 	"fmt"
+	"net"
 	"os"
 	"time"
 
@@ -86,4 +87,20 @@ func Write(path string, s Status) error {
 		return err
 	}
 	return atomicfile.Write(path, append(data, '\n'), 0o644)
+}
+
+// WakeSocket is the datagram socket on which fleet-link waits for [Wake].
+const WakeSocket = "/run/fleet/link.sock"
+
+// Wake tells fleet-link that the certificate or the key in the TPM has changed.
+// It carries no data: fleet-link reads the TPM for itself.
+func Wake() error {
+	conn, err := net.Dial("unixgram", WakeSocket)
+	if err != nil {
+		return err
+	}
+	defer conn.Close()
+	_ = conn.SetDeadline(time.Now().Add(time.Second))
+	_, err = conn.Write([]byte{1})
+	return err
 }
