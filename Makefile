@@ -1,0 +1,38 @@
+# `make demo` and `make test` set up what they need. docs/contributing.md lists every target.
+
+VERSION ?= 0.1.0
+CACHE   ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/fleet-identity
+TOOLS   := $(CACHE)/tools
+export PATH := $(TOOLS):$(PATH)
+
+# Static and reproducible.
+GOBUILD  = CGO_ENABLED=0 go build -trimpath -buildvcs=false -ldflags='-s -w -X fleetidentity/internal/buildinfo.Version=$(VERSION)'
+COMMANDS = $(wildcard host/fleet-* broker/fleet-broker broker/fleetctl manager/fleet-manager)
+
+.PHONY: build test test-real lint clean
+
+build:
+	$(GOBUILD) -o bin/ $(addprefix ./,$(COMMANDS))
+
+test:
+	go test ./...
+
+test-real: $(TOOLS)/step-ca $(TOOLS)/step
+	go test -tags realparts -run '^TestReal' -timeout 15m ./...
+
+lint: $(TOOLS)/golangci-lint
+	go vet -tags realparts,vm,benchmark ./...
+	golangci-lint run
+	git grep -lE '^#!.*/(env )?(ba)?sh' -- ':!*.go' ':!*.md' | xargs shellcheck
+
+clean:
+	rm -rf bin build dist
+
+# Tools stay out of go.mod.
+$(TOOLS)/step-ca:       TOOL = github.com/smallstep/certificates/cmd/step-ca@v0.31.0
+$(TOOLS)/step:          TOOL = github.com/smallstep/cli/cmd/step@v0.31.0
+$(TOOLS)/golangci-lint: TOOL = github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.15.0
+$(TOOLS)/%:
+	CGO_ENABLED=0 GOBIN=$(TOOLS) go install $(TOOL)
+
+include $(wildcard mk/*.mk)
