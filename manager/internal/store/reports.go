@@ -1,0 +1,71 @@
+package store
+
+import (
+	"context"
+	"time"
+)
+
+// RingSize is how many samples are kept for each host.
+const RingSize = 120
+
+// Sample is a host's load at one moment.
+type Sample struct {
+	Time        time.Time
+	CPU, Memory float64 // in use, from 0 to 1
+	Rx, Tx      float64 // bytes a second
+}
+
+// Report is the news of one stream.
+type Report struct {
+	HostID      string
+	ConnectedAt time.Time // tells a host's streams apart: the newest counts
+	At          time.Time
+	Status      *Status
+	Samples     []Sample
+	Closed      bool
+}
+
+// Record stores, in one transaction, what a replica has heard.
+func (s *Store) Record(ctx context.Context, replica string, reports []*Report) error {
+	return s.write(ctx, func(t *txn) {
+		for _, r := range reports {
+			h := t.host(r.HostID)
+			if h == nil || h.Keys() == nil || h.Online && r.ConnectedAt.Before(h.ConnectedAt) {
+				continue
+			}
+			t.change(h, func() { t.record(h, replica, r) })
+		}
+	})
+}
+
+func (t *txn) record(h *Host, replica string, r *Report) {
+	h.Replica, h.ConnectedAt, h.LastSeen, h.Silent = replica, r.ConnectedAt.UTC(), r.At.UTC(), false
+	if r.Closed {
+		h.Replica = ""
+	}
+	if r.Status != nil {
+		if r.Status.BootID != h.Status.BootID {
+			t.audit(Event{Type: EventBooted, HostID: h.ID, HostName: h.Name, Detail: "image " + r.Status.Image + ", kernel " + r.Status.Kernel})
+		}
+		h.Status = *r.Status
+	}
+	for _, m := range r.Samples {
+		t.exec(`INSERT INTO samples VALUES ($1, $2, $3, $4, $5, $6, $7)
+			ON CONFLICT (host_id, slot) DO UPDATE SET at = $3, cpu = $4, memory = $5, rx = $6, tx = $7`,
+			h.ID, h.SampleCount%RingSize, m.Time.UnixMilli(), m.CPU, m.Memory, m.Rx, m.Tx)
+		h.SampleCount++
+	}
+}
+
+// Samples returns a host's newest samples, oldest first.
+func (s *Store) Samples(ctx context.Context, hostID string) ([]Sample, error) {
+	var samples []Sample
+	var m Sample
+	var at int64
+	t := s.read(ctx)
+	t.each(`SELECT at, cpu, memory, rx, tx FROM samples WHERE host_id = $1 ORDER BY at`, []any{hostID}, []any{&at, &m.CPU, &m.Memory, &m.Rx, &m.Tx}, func() {
+		m.Time = time.UnixMilli(at).UTC()
+		samples = append(samples, m)
+	})
+	return samples, t.err
+}

@@ -1,0 +1,234 @@
+package store
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+)
+
+// retryDeferred is how long a host whose reboot was held up is left in peace.
+const retryDeferred = time.Hour
+
+// CapReboot is the capability of an agent that can reboot its host.
+const CapReboot = "reboot"
+
+// StepRollouts moves every rollout on as far as it can go now.
+//
+// A host goes from waiting to mapped, is asked to reboot only once every boot
+// server has the map, and is asked once: the order names the boot that it ends.
+func (s *Store) StepRollouts(ctx context.Context) error {
+	return s.write(ctx, func(t *txn) {
+		for _, r := range docs[Rollout](t, `SELECT doc FROM rollouts ORDER BY id`) {
+			if r.State == RolloutRunning || len(column[int](t, `SELECT 1 FROM counters WHERE kind = $1 AND name IN ($2, $3, $4)`,
+				memberKind(r.ID), MemberWaiting, MemberAsked, MemberDeferred)) > 0 {
+				t.step(r)
+			}
+		}
+	})
+}
+
+func (t *txn) step(r *Rollout) {
+	t.eachMember(r, MemberAsked, "", 0, func(m *Member, h *Host) { t.judge(r, m, h) })
+	if r.State == RolloutHalted || r.State == RolloutCancelled {
+		return
+	}
+	t.eachMember(r, MemberDeferred, `replica <> ''`, 0, func(m *Member, h *Host) { t.revisit(r, m, h) })
+	if failed := t.members(r, MemberFailed) - r.Excused; failed > int64(r.MaxFailures) {
+		m := first(docs[Member](t, `SELECT doc FROM rollout_hosts WHERE rollout_id = $1 AND state = $2 LIMIT 1`, r.ID, MemberFailed))
+		if t.err == nil {
+			t.stop(r, RolloutHalted, fmt.Sprintf("%d failed, such as %s, which %s", failed, m.HostName, m.Note), Event{Type: EventRolloutHalted})
+		}
+		return
+	}
+	closes, err := r.Window.closes(t.now)
+	t.ok(err)
+	if t.members(r, MemberMapped, MemberAsked) == 0 && !closes.IsZero() {
+		t.startWave(r)
+	}
+	written := t.mapWritten()
+	t.eachMember(r, MemberMapped, "", 0, func(m *Member, h *Host) {
+		if m.MapVersion <= written {
+			t.ask(r, m, h, closes)
+		}
+	})
+
+	state, reason, event := RolloutRunning, "", Event{}
+	switch {
+	case t.members(r, MemberMapped) > 0 && written == NoMap:
+		reason = "no manager writes an image map: start one with --dnsmasq-map or --nginx-map"
+	case t.members(r, MemberMapped) > 0:
+		reason = "waiting for the image map to be written"
+	case t.members(r, MemberAsked) > 0:
+	case t.members(r, MemberWaiting) == 0:
+		state, event = RolloutDone, Event{Type: EventRolloutDone}
+	case closes.IsZero():
+		reason = "waiting for the window"
+	default:
+		reason = "waiting for a host to come online"
+	}
+	if state != r.State || reason != r.Reason {
+		t.setRollout(r, state, reason, event)
+	}
+}
+
+// eachMember visits up to limit (0: all) members in a state whose hosts meet a condition.
+func (t *txn) eachMember(r *Rollout, state, where string, limit int, visit func(*Member, *Host)) {
+	if t.members(r, state) == 0 {
+		return
+	}
+	query := `SELECT m.doc FROM rollout_hosts m CROSS JOIN hosts WHERE id = host_id AND rollout_id = $1 AND state = $2 AND ` + cmp.Or(where, "true") + ` LIMIT $3`
+	for _, m := range docs[Member](t, query, r.ID, state, cmp.Or(limit, 1<<30)) {
+		if h := t.host(m.HostID); t.err == nil {
+			visit(m, h)
+		}
+	}
+}
+
+// startWave maps the next hosts that are online. Those that are off prove
+// nothing, so they are mapped last, and only if the image has worked somewhere.
+func (t *txn) startWave(r *Rollout) {
+	proven := t.members(r, MemberHealthy) > 0
+	size := r.FirstWave
+	if proven {
+		size = r.WaveSize
+	}
+	online := 0
+	t.eachMember(r, MemberWaiting, `replica <> ''`, size, func(m *Member, h *Host) {
+		online++
+		m.Wave = r.Wave + 1
+		t.mapHost(r, m, h, MemberMapped, "")
+	})
+	if n := t.members(r, MemberMapped); n > 0 {
+		r.Wave++
+		t.setRollout(r, RolloutRunning, "", Event{Type: EventRolloutWave, Detail: fmt.Sprintf("wave %d, hosts: %d", r.Wave, n)})
+	}
+	if online == 0 && proven {
+		t.eachMember(r, MemberWaiting, "", 1000, func(m *Member, h *Host) { t.mapHost(r, m, h, MemberDeferred, "is offline") })
+	}
+}
+
+func (t *txn) mapHost(r *Rollout, m *Member, h *Host, state, note string) {
+	switch {
+	case h.Keys() == nil:
+		state, note = MemberSkipped, "is no longer active"
+	case !r.Selector.Selects(h):
+		state, note = MemberSkipped, "no longer has the labels"
+	case h.MAC() == "":
+		state, note = MemberSkipped, "gave no usable MAC address at its approval"
+	case len(column[string](t, `SELECT id FROM hosts WHERE mac = $1 LIMIT 2`, h.MAC())) > 1:
+		// Else one host could choose the image of another, by claiming its address.
+		state, note = MemberSkipped, "shares its MAC address with another active host"
+	default:
+		m.Previous, m.BootID, m.GoodSince = h.Want.Image, h.Status.BootID, time.Time{}
+		t.change(h, func() { h.Want.Image = r.Image })
+		m.MapVersion = t.count(mapSequence)
+	}
+	t.setMember(m, state, note)
+}
+
+func (t *txn) ask(r *Rollout, m *Member, h *Host, closes time.Time) {
+	switch {
+	case h.Status.Image == r.Image: // needs no reboot, but is judged like the rest
+		m.BootID = ""
+	case !h.Online || closes.IsZero():
+		t.withdraw(m, h, MemberWaiting, "")
+		return
+	case !slices.Contains(h.Status.Capabilities, CapReboot):
+		t.setMember(m, MemberDeferred, "has an agent that cannot reboot it")
+		return
+	default:
+		m.BootID = h.Status.BootID
+		by := t.now.Add(r.Timeout / 2) // leaves the other half for coming back
+		if closes.Before(by) {
+			by = closes
+		}
+		t.change(h, func() { h.Want.RebootFrom, h.Want.RebootBy = m.BootID, by })
+		t.audit(Event{Type: EventRebootAsked, HostID: h.ID, HostName: h.Name, Rollout: r.ID, Detail: "for image " + r.Image})
+	}
+	t.setMember(m, MemberAsked, "")
+}
+
+// fault says why a host that has rebooted is not healthy on an image, or "".
+func (h *Host) fault(image string) string {
+	switch {
+	case !h.Online:
+		return "did not come back"
+	case h.Status.Image != image:
+		return fmt.Sprintf("came back with image %q", h.Status.Image)
+	case len(h.Status.FailedUnits) > 0:
+		return "has failed units: " + strings.Join(h.Status.FailedUnits, ", ")
+	case h.Status.SystemState != "running":
+		return fmt.Sprintf("has systemd in the state %q", h.Status.SystemState)
+	}
+	return ""
+}
+
+func (t *txn) judge(r *Rollout, m *Member, h *Host) {
+	rebooted, late := h.Status.BootID != m.BootID, t.now.Sub(m.Since) > r.Timeout
+	fault := h.fault(r.Image)
+	switch {
+	case h.Keys() == nil:
+		t.withdraw(m, h, MemberSkipped, "is no longer active")
+	case !rebooted && h.Online && h.LastSeen.Sub(m.Since) > r.Timeout:
+		// Only a report from after the order ran out shows that it stayed up: a host
+		// that hangs in its reboot still looks online for a while.
+		t.endOrder(h)
+		t.setMember(m, MemberDeferred, cmp.Or(h.Status.Note, "did not reboot in time"))
+	case !rebooted && h.Online:
+	case fault != "" && (late || rebooted && h.Status.Image != r.Image):
+		t.withdraw(m, h, MemberFailed, fault)
+	case fault != "" || m.GoodSince.Before(h.ConnectedAt):
+		// A new stream may be a new boot, so the settling time starts again.
+		if m.GoodSince = (time.Time{}); fault == "" {
+			m.GoodSince = slices.MaxFunc([]time.Time{t.now, h.ConnectedAt}, time.Time.Compare)
+		}
+		if fault == "" && t.now.Sub(m.Since) > 2*r.Timeout+r.Settle {
+			t.withdraw(m, h, MemberFailed, "does not stay connected")
+			return
+		}
+		t.setMember(m, MemberAsked, "")
+	case h.LastSeen.Sub(m.GoodSince) >= r.Settle:
+		t.endOrder(h)
+		t.setMember(m, MemberHealthy, "")
+	}
+}
+
+// revisit looks at a deferred host that is online.
+func (t *txn) revisit(r *Rollout, m *Member, h *Host) {
+	switch {
+	case h.Status.Image == r.Image:
+		m.BootID = ""
+		t.setMember(m, MemberAsked, "")
+	case t.now.Sub(m.Since) > retryDeferred || h.ConnectedAt.After(m.Since):
+		t.withdraw(m, h, MemberWaiting, "")
+	}
+}
+
+func (t *txn) endOrder(h *Host) {
+	t.change(h, func() { h.Want.RebootFrom, h.Want.RebootBy = "", time.Time{} })
+}
+
+// withdraw takes back a host's order and its place in the map, so that its next
+// boot is of the image that it had.
+func (t *txn) withdraw(m *Member, h *Host, state, note string) {
+	if m.State != MemberWaiting {
+		t.change(h, func() { h.Want.Image, h.Want.RebootFrom, h.Want.RebootBy = m.Previous, "", time.Time{} })
+	}
+	t.setMember(m, state, note)
+}
+
+// stop withdraws every host that has not begun its reboot. Those that have are
+// still judged.
+func (t *txn) stop(r *Rollout, state, reason string, e Event) {
+	for _, from := range []string{MemberMapped, MemberDeferred, MemberAsked} {
+		t.eachMember(r, from, "", 0, func(m *Member, h *Host) {
+			if from != MemberAsked || h.Online && h.Status.BootID == m.BootID {
+				t.withdraw(m, h, MemberWaiting, "")
+			}
+		})
+	}
+	t.setRollout(r, state, reason, e)
+}
