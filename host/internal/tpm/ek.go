@@ -1,0 +1,222 @@
+package tpm
+
+import (
+	"crypto/sha256"
+	"crypto/x509"
+	"encoding/hex"
+	"fmt"
+	"slices"
+
+	"github.com/google/go-tpm/tpm2"
+
+	"fleetidentity/internal/protocol"
+)
+
+// From the TCG EK Credential Profile and the TCG handle registry.
+const (
+	rsaCertificateIndex = 0x01C00002
+	eccCertificateIndex = 0x01C0000A
+	firstChainIndex     = 0x01C00100
+	lastChainIndex      = 0x01C001FF
+	rsaEKHandle         = 0x81010001
+	eccEKHandle         = 0x81010002
+
+	// maxChain keeps the evidence well inside protocol.MaxBody.
+	maxChain = 16 << 10
+)
+
+// EK is the TPM's endorsement key. Nothing about it is stored by us.
+type EK struct {
+	Hash        string // SHA-256 of its PKIX form, in hex
+	Kind        string // "RSA-2048" or "P-256"
+	Certificate []byte // as read from NV; nil if there is none or it cannot be read
+	Chain       [][]byte
+
+	tpm    *TPM
+	area   []byte
+	name   []byte
+	handle tpm2.TPMHandle // if it is persistent
+	// saved is the EK otherwise: making an RSA key again would take a chip seconds.
+	saved tpm2.TPMSContext
+}
+
+// EK picks the same key every time: the RSA one if NV has a certificate for it,
+// well formed or not, else the P-256 one. A TPM that refuses gives [ErrNoEK].
+func (t *TPM) EK() (*EK, error) {
+	ek := &EK{tpm: t}
+	if err := t.Do(ek.read); err != nil {
+		return nil, err
+	}
+	return ek, nil
+}
+
+func (ek *EK) read(s *Session) error {
+	if err := s.sweep(); err != nil {
+		return err
+	}
+	indices, err := s.handles(rsaCertificateIndex)
+	if err != nil {
+		return err
+	}
+	var index, persisted tpm2.TPMHandle
+	template := tpm2.ECCEKTemplate
+	ek.Kind = "P-256"
+	if slices.Contains(indices, rsaCertificateIndex) {
+		index, persisted, template, ek.Kind = rsaCertificateIndex, rsaEKHandle, tpm2.RSAEKTemplate, "RSA-2048"
+	} else if slices.Contains(indices, eccCertificateIndex) {
+		index, persisted = eccCertificateIndex, eccEKHandle
+	}
+	if index != 0 {
+		if err := ek.readCertificates(s, index, indices); err != nil {
+			return err
+		}
+		o, err := s.object(persisted)
+		if err != nil {
+			return err
+		}
+		if o != nil && o.madeFrom(template) {
+			ek.handle = persisted
+			return ek.describe(o)
+		}
+	}
+	return ek.derive(s, template)
+}
+
+func (ek *EK) readCertificates(s *Session, index tpm2.TPMHandle, indices []tpm2.TPMHandle) (err error) {
+	if ek.Certificate, err = s.vendorIndex(index); err != nil {
+		return err
+	}
+	total := 0
+	for _, index := range indices {
+		if index < firstChainIndex || index > lastChainIndex {
+			continue
+		}
+		data, err := s.vendorIndex(index)
+		if total += len(data); err != nil || total > maxChain {
+			return err
+		}
+		if data != nil {
+			ek.Chain = append(ek.Chain, data)
+		}
+	}
+	return nil
+}
+
+// vendorIndex returns all of an index, or nil if the TPM will not give it.
+func (s *Session) vendorIndex(index tpm2.TPMHandle) ([]byte, error) {
+	public, err := s.index(index)
+	if public == nil {
+		return nil, err
+	}
+	chunk, err := s.chunk()
+	if err != nil {
+		return nil, err
+	}
+	auth := open(index)
+	if !public.Attributes.AuthRead || !public.Attributes.NoDA && public.Attributes.OwnerRead {
+		// Without the password's file the empty one is tried, and refused.
+		auth, _ = s.owner()
+	}
+	data, err := s.readIndex(auth, index, nil, int(public.DataSize), chunk)
+	if refused(err) {
+		return nil, nil
+	}
+	return data, explain("reading the EK certificate", err)
+}
+
+func (ek *EK) derive(s *Session, template tpm2.TPMTPublic) (err error) {
+	rsp, err := tpm2.CreatePrimary{PrimaryHandle: open(tpm2.TPMRHEndorsement), InPublic: tpm2.New2B(template)}.Execute(s.wire)
+	if err != nil {
+		return explainEK("making it", err)
+	}
+	defer s.release(rsp.ObjectHandle, &err)
+	saved, err := tpm2.ContextSave{SaveHandle: rsp.ObjectHandle}.Execute(s.wire)
+	if err != nil {
+		return explainEK("saving it", err)
+	}
+	ek.saved = saved.Context
+	public, err := rsp.OutPublic.Contents()
+	if err != nil {
+		return explain("reading the EK", err)
+	}
+	return ek.describe(&object{area: rsp.OutPublic.Bytes(), public: public, name: rsp.Name.Buffer})
+}
+
+func (ek *EK) describe(o *object) error {
+	public, err := publicKey(o.public)
+	if err != nil {
+		return fmt.Errorf("%w (%w)", ErrNoEK, err)
+	}
+	spki, err := x509.MarshalPKIXPublicKey(public)
+	sum := sha256.Sum256(spki)
+	ek.Hash, ek.area, ek.name = hex.EncodeToString(sum[:]), o.area, o.name
+	return err
+}
+
+func explainEK(doing string, err error) error {
+	if refused(err) {
+		return fmt.Errorf("%w: remove the endorsement password, or enable the endorsement hierarchy in the firmware setup (%s: %s)", ErrNoEK, doing, err.Error())
+	}
+	return explain("using the EK", err)
+}
+
+// Evidence claims that k is in the TPM of this EK. [EK.Activate] proves it.
+func (ek *EK) Evidence(k *Key) *protocol.Evidence {
+	return &protocol.Evidence{KeyPublic: k.area, EKPublic: ek.area, EKCert: ek.Certificate, EKChain: ek.Chain}
+}
+
+// Activate returns the secret of a credential, which a TPM releases only if it
+// holds both this EK and k.
+func (ek *EK) Activate(k *Key, credential *protocol.Credential) (secret []byte, err error) {
+	err = ek.tpm.Do(func(s *Session) (err error) {
+		slot, err := s.find(k)
+		if err != nil {
+			return err
+		}
+		handle := ek.handle
+		if handle == 0 {
+			loaded, loadErr := tpm2.ContextLoad{Context: ek.saved}.Execute(s.wire)
+			if loadErr != nil {
+				return explainEK("loading it", loadErr)
+			}
+			handle = loaded.LoadedHandle
+			defer s.release(handle, &err)
+		}
+		secret, err = s.activate(named(s.handle(slot), k.name), named(handle, ek.name), credential)
+		return err
+	})
+	return secret, err
+}
+
+func (s *Session) activate(key, ek tpm2.AuthHandle, credential *protocol.Credential) (secret []byte, err error) {
+	policy, _, err := tpm2.PolicySession(s.wire, tpm2.TPMAlgSHA256, 16)
+	if err != nil {
+		return nil, explainEK("starting a session", err)
+	}
+	defer s.release(policy.Handle(), &err)
+	_, err = tpm2.PolicySecret{AuthHandle: open(tpm2.TPMRHEndorsement), PolicySession: policy.Handle(), NonceTPM: policy.NonceTPM()}.Execute(s.wire)
+	if err != nil {
+		return nil, explainEK("authorising it", err)
+	}
+	ek.Auth = policy
+	rsp, err := tpm2.ActivateCredential{
+		ActivateHandle: key,
+		KeyHandle:      ek,
+		CredentialBlob: tpm2.TPM2BIDObject{Buffer: credential.IDObject},
+		Secret:         tpm2.TPM2BEncryptedSecret{Buffer: credential.EncryptedSecret},
+	}.Execute(s.wire)
+	if refused(err) {
+		return nil, fmt.Errorf("%w: it refuses the broker's credential (%s)", ErrNoEK, err.Error())
+	}
+	if err != nil {
+		return nil, explain("activating a credential", err)
+	}
+	return rsp.CertInfo.Buffer, nil
+}
+
+// named is open with the true name, which a policy session hashes.
+func named(handle tpm2.TPMHandle, name []byte) tpm2.AuthHandle {
+	h := open(handle)
+	h.Name.Buffer = name
+	return h
+}

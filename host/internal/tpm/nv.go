@@ -1,0 +1,174 @@
+package tpm
+
+import (
+	"bytes"
+	"encoding/binary"
+	"errors"
+	"fmt"
+
+	"github.com/google/go-tpm/tpm2"
+)
+
+const (
+	// MaxCertificate is the size of each certificate index.
+	MaxCertificate = 1024
+
+	firstIndex = 0x01800100
+)
+
+func (c Copy) index() tpm2.TPMHandle { return tpm2.TPMHandle(firstIndex + c) }
+
+// indexTemplate lets the index authorise its own reads and writes, so renewal
+// goes on after someone sets an owner password.
+func indexTemplate(c Copy) tpm2.TPMSNVPublic {
+	return tpm2.TPMSNVPublic{
+		NVIndex:    c.index(),
+		NameAlg:    tpm2.TPMAlgSHA256,
+		Attributes: tpm2.TPMANV{AuthRead: true, AuthWrite: true, OwnerRead: true, OwnerWrite: true, NoDA: true},
+		DataSize:   MaxCertificate,
+	}
+}
+
+// index returns nil if, and only if, the TPM says that the index is not defined.
+func (s *Session) index(index tpm2.TPMHandle) (*tpm2.TPMSNVPublic, error) {
+	rsp, err := tpm2.NVReadPublic{NVIndex: index}.Execute(s.wire)
+	if errors.Is(err, tpm2.TPMRCHandle) {
+		return nil, nil
+	}
+	if err != nil {
+		return nil, explain("reading an NV index", err)
+	}
+	public, err := rsp.NVPublic.Contents()
+	return public, explain("reading an NV index", err)
+}
+
+// ownIndex is index for one of our two, and fails if it is not as we define it.
+func (s *Session) ownIndex(c Copy) (*tpm2.TPMSNVPublic, error) {
+	public, err := s.index(c.index())
+	if public == nil {
+		return nil, err
+	}
+	want := indexTemplate(c)
+	want.Attributes.Written = public.Attributes.Written
+	if !bytes.Equal(tpm2.Marshal(want), tpm2.Marshal(public)) {
+		return nil, foreignIndex(c.index())
+	}
+	return public, nil
+}
+
+// chunk returns how many bytes one NV command can carry.
+func (s *Session) chunk() (int, error) {
+	if s.tpm.nvBuffer == 0 {
+		p, err := s.properties(tpm2.TPMPTNVBufferMax, tpm2.TPMPTNVBufferMax)
+		if err != nil {
+			return 0, err
+		}
+		// The earliest TPM 2.0 chips lack the property; every chip takes 512 bytes.
+		if s.tpm.nvBuffer = min(int(p[tpm2.TPMPTNVBufferMax]), MaxCertificate); s.tpm.nvBuffer == 0 {
+			s.tpm.nvBuffer = 512
+		}
+	}
+	return s.tpm.nvBuffer, nil
+}
+
+// readIndex appends to data until it has size bytes. Its errors are go-tpm's.
+func (s *Session) readIndex(auth tpm2.AuthHandle, index tpm2.TPMHandle, data []byte, size, chunk int) ([]byte, error) {
+	for len(data) < size {
+		n := min(chunk, size-len(data))
+		rsp, err := tpm2.NVRead{AuthHandle: auth, NVIndex: open(index), Size: uint16(n), Offset: uint16(len(data))}.Execute(s.wire)
+		if err != nil {
+			return nil, err
+		}
+		if len(rsp.Data.Buffer) != n {
+			return nil, fmt.Errorf("got %d bytes of %d", len(rsp.Data.Buffer), n)
+		}
+		data = append(data, rsp.Data.Buffer...)
+	}
+	return data, nil
+}
+
+// derLength returns the length of the certificate that data starts with, or 0.
+// Every certificate that fits an index is a SEQUENCE with a two-byte length.
+func derLength(data []byte) int {
+	if len(data) < 4 || data[0] != 0x30 || data[1] != 0x82 {
+		return 0
+	}
+	if n := 4 + int(binary.BigEndian.Uint16(data[2:])); n <= MaxCertificate {
+		return n
+	}
+	return 0
+}
+
+// certificate returns nil for a copy that is missing, unwritten or not DER.
+//
+// An empty password tried on a stranger's index could count towards a lockout, so
+// the definition is checked first. Beside a key of ours that was done already.
+func (s *Session) certificate(c Copy, hasKey bool) ([]byte, error) {
+	if !hasKey {
+		if public, err := s.ownIndex(c); public == nil || !public.Attributes.Written {
+			return nil, err
+		}
+	}
+	chunk, err := s.chunk()
+	if err != nil {
+		return nil, err
+	}
+	data, err := s.readIndex(open(c.index()), c.index(), nil, chunk, chunk)
+	size := derLength(data)
+	if size > 0 {
+		if data, err = s.readIndex(open(c.index()), c.index(), data, size, chunk); err == nil {
+			return data[:size], nil
+		}
+	}
+	switch {
+	case errors.Is(err, tpm2.TPMRCHandle), errors.Is(err, tpm2.TPMRCNVUninitialized):
+		return nil, nil
+	case err == nil || refused(err):
+		if _, err := s.ownIndex(c); err != nil {
+			return nil, err
+		}
+	}
+	return nil, explain("reading the certificate", err)
+}
+
+// Reserve defines a copy's index unless it is there, which proves that there is room.
+func (s *Session) Reserve(c Copy) error {
+	if public, err := s.ownIndex(c); public != nil || err != nil {
+		return err
+	}
+	owner, err := s.owner()
+	if err != nil {
+		return err
+	}
+	_, err = tpm2.NVDefineSpace{AuthHandle: owner, PublicInfo: tpm2.New2B(indexTemplate(c))}.Execute(s.wire)
+	return explainOwner(fmt.Sprintf("defining NV index 0x%08x", uint32(c.index())), err)
+}
+
+// Write replaces one copy and reads it back. A power cut can tear the copy or
+// delete its index, so the other copy must be good.
+func (s *Session) Write(c Copy, der []byte) error {
+	if len(der) == 0 || derLength(der) != len(der) {
+		return fmt.Errorf("a certificate of %d bytes does not fit the TPM's index, which takes 260 to %d: check the CA's template", len(der), MaxCertificate)
+	}
+	if err := s.Reserve(c); err != nil {
+		return err
+	}
+	chunk, err := s.chunk()
+	if err != nil {
+		return err
+	}
+	padded := make([]byte, MaxCertificate)
+	copy(padded, der)
+	index := open(c.index())
+	for at := 0; at < len(padded); at += chunk {
+		data := tpm2.TPM2BMaxNVBuffer{Buffer: padded[at:min(at+chunk, len(padded))]}
+		if _, err := (tpm2.NVWrite{AuthHandle: index, NVIndex: index, Data: data, Offset: uint16(at)}).Execute(s.wire); err != nil {
+			return explain("writing the certificate", err)
+		}
+	}
+	back, err := s.readIndex(index, c.index(), nil, MaxCertificate, chunk)
+	if err == nil && !bytes.Equal(back, padded) {
+		err = errors.New("it differs from what was written")
+	}
+	return explain("reading the certificate back", err)
+}
