@@ -147,29 +147,6 @@ func label(inv *protocol.Invitation, key, value string) {
 	inv.Labels[key] = value
 }
 
-// formulaStarts are the characters that make a spreadsheet evaluate a cell.
-const formulaStarts = "=+-@\t\r"
-
-// Guard returns text in a form that a spreadsheet shows and never evaluates.
-// [Read] undoes it.
-func Guard(text string) string {
-	if strings.IndexAny(strings.TrimLeft(text, " '"), formulaStarts) == 0 {
-		return "'" + text
-	}
-	return text
-}
-
-// unguard undoes [Guard], and the ="0012" that keeps a spreadsheet from dropping zeros.
-func unguard(cell string) string {
-	if rest, ok := strings.CutPrefix(cell, "'"); ok && Guard(rest) == cell {
-		return rest
-	}
-	if rest, ok := strings.CutPrefix(cell, `="`); ok && strings.HasSuffix(rest, `"`) {
-		return rest[:len(rest)-1]
-	}
-	return cell
-}
-
 var scientific = regexp.MustCompile(`^\d([.,]\d{1,20})?[eE]\+?\d{1,3}$`)
 
 func rounded(what, value string) error {
