@@ -1,0 +1,106 @@
+package registry
+
+import (
+	"context"
+	"slices"
+
+	"fleetidentity/broker/internal/issuer"
+	"fleetidentity/internal/protocol"
+	"fleetidentity/internal/trust"
+)
+
+func underWay(h *protocol.Host) bool {
+	return h.Rotation != nil && (h.Rotation.State == protocol.RotationRequested || h.Rotation.State == protocol.RotationIssued)
+}
+
+// rotate signs the next key that the current key offers. The same offer again gets the same certificate.
+func (r *Registry) rotate(ctx context.Context, e *entry, ca *issuer.CA, offer *protocol.NextKey) error {
+	ordered := func() bool { return underWay(e.Host) && e.Rotation.ID == offer.ID }
+	if !ordered() {
+		return nil // the answer shows that the order is gone
+	}
+	csr, err := issuer.VerifyCSR(offer.CSR)
+	if err != nil {
+		return err
+	}
+	next := trust.KeyID(csr.RawSubjectPublicKeyInfo)
+	taken := func() bool { return r.deadKeys[next] || r.byKey[next] != nil }
+	if e.NextKey() == next {
+		return nil
+	} else if taken() {
+		return errDeadKey
+	} else if e.NextKey() != "" {
+		return protocol.Errorf(protocol.CodeConflict, "this rotation already has another key; it can be requested again once it expires")
+	}
+	var proved protocol.Attestation
+	r.unlocked(func() { proved = r.Verifier.Verify(offer.Evidence, csr.PublicKey, r.now()) })
+	if ek := e.Attestation.EKHash; ek != "" && proved.EKHash != ek {
+		return protocol.Errorf(protocol.CodeUnproved, "the new key is not proved to be in this host's TPM: %s", proved.Note)
+	}
+	cert, err := r.issue(ctx, ca, csr, e.Name, e.ID)
+	if err != nil {
+		return err
+	}
+	if !ordered() || taken() {
+		return r.discard(e.ID, cert, protocol.Errorf(protocol.CodeConflict, "the rotation was withdrawn"))
+	}
+	h, rotation := *e.Host, *e.Rotation
+	rotation.State, rotation.Key, rotation.Cert, rotation.Attestation = protocol.RotationIssued, next, cert, stronger(proved, h.Attestation)
+	h.Rotation = &rotation
+	r.remove(next) // a host that lost its certificates may have queued this key
+	return r.commit(Actor{}, protocol.Event{Type: protocol.EventRotationIssued, Host: &h})
+}
+
+// settleRotation ends a rotation: by the new key's receipt, or, once it has
+// expired, by the old key's word that it is still the one in use. Time alone
+// never kills the new key, which a host may have moved to before a long power cut.
+func (r *Registry) settleRotation(e *entry, signer string) error {
+	if !underWay(e.Host) {
+		return nil
+	}
+	h := *e.Host
+	event := protocol.Event{Host: &h}
+	switch {
+	case signer == h.NextKey():
+		event.Type, event.DeadKeys, event.Revoked = protocol.EventRotationDone, []string{h.Key}, r.unexpired(append(slices.Clone(h.Earlier), h.Cert)...)
+		h.Key, h.Cert, h.Earlier, h.Attestation, h.Receipt = signer, h.Rotation.Cert, nil, h.Rotation.Attestation, h.Rotation.ID
+		h.Rotation = &protocol.Rotation{Order: h.Rotation.Order, By: h.Rotation.By, State: protocol.RotationDone}
+	case !r.live(&h.Rotation.Order):
+		event.Type, h.Rotation = protocol.EventRotationExpired, r.abandon(&event, &h)
+	default:
+		return nil
+	}
+	return r.commit(Actor{}, event)
+}
+
+// abandon adds the death of a rotation's next key to an event, and returns the rotation as it ends.
+func (r *Registry) abandon(e *protocol.Event, h *protocol.Host) *protocol.Rotation {
+	if !underWay(h) {
+		return h.Rotation
+	}
+	if next := h.NextKey(); next != "" {
+		e.DeadKeys, e.Revoked = append(e.DeadKeys, next), append(e.Revoked, r.unexpired(h.Rotation.Cert)...)
+	}
+	return &protocol.Rotation{Order: h.Rotation.Order, By: h.Rotation.By, State: protocol.RotationExpired}
+}
+
+// killKeys adds the death of all of a host's keys to an event that gives it another.
+func (r *Registry) killKeys(e *protocol.Event, h *protocol.Host) {
+	r.revokeAll(e, h)
+	e.DeadKeys = append(e.DeadKeys, h.Key)
+}
+
+// revokeAll adds every serial of a host to an event, and abandons its rotation.
+func (r *Registry) revokeAll(e *protocol.Event, h *protocol.Host) *protocol.Rotation {
+	e.Revoked = append(e.Revoked, r.unexpired(append(slices.Clone(h.Earlier), h.Cert)...)...)
+	return r.abandon(e, h)
+}
+
+func (r *Registry) unexpired(certs ...protocol.Cert) (out []protocol.Cert) {
+	for _, cert := range certs {
+		if cert.DER = nil; !cert.NotAfter.Before(r.now()) {
+			out = append(out, cert)
+		}
+	}
+	return out
+}
