@@ -8,7 +8,6 @@ import (
 	"net"
 	"net/netip"
 	"strings"
-	"sync/atomic"
 	"time"
 
 	"github.com/insomniacslk/dhcp/dhcpv4"
@@ -116,27 +115,52 @@ func (l *Lease) ResolvConf() string {
 	return b.String()
 }
 
-// Dial connects over link alone, and looks names up at the lease's servers.
-func (l *Lease) Dial(ctx context.Context, link nic.Link, network, address string) (net.Conn, error) {
+// Dial connects over link alone, and looks names up with Resolve.
+func (l *Lease) Dial(ctx context.Context, link nic.Link, network, address string) (conn net.Conn, err error) {
 	host, port, err := net.SplitHostPort(address)
 	if err != nil {
 		return nil, err
 	}
-	if l.Domain != "" && !strings.ContainsAny(host, ".:") {
-		address = net.JoinHostPort(host+"."+l.Domain, port)
+	ips, err := l.Resolve(ctx, link, host)
+	for i, ip := range ips {
+		dialer := net.Dialer{Control: link.Bind}
+		if i < len(ips)-1 {
+			dialer.Timeout = 3 * time.Second // leave time for the others
+		}
+		if conn, err = dialer.DialContext(ctx, network, net.JoinHostPort(ip.String(), port)); err == nil {
+			break
+		}
 	}
-	dialer := net.Dialer{Control: link.Bind}
-	if _, err := netip.ParseAddr(host); err == nil {
-		return dialer.DialContext(ctx, network, address)
+	return conn, err
+}
+
+// Resolve returns the addresses of host, which may be an address itself. It asks
+// the lease's name servers, over link alone.
+func (l *Lease) Resolve(ctx context.Context, link nic.Link, host string) ([]netip.Addr, error) {
+	if ip, err := netip.ParseAddr(host); err == nil {
+		return []netip.Addr{ip}, nil
 	}
-	if len(l.DNS) == 0 {
-		return nil, fmt.Errorf("look up %s: DHCP gave no name server", host)
+	if l.Domain != "" && !strings.Contains(host, ".") {
+		host += "." + l.Domain
 	}
-	var turn atomic.Uint32 // each try of the resolver goes to the next server
-	named := dialer
-	named.Resolver = &net.Resolver{PreferGo: true, Dial: func(ctx context.Context, network, _ string) (net.Conn, error) {
-		server := l.DNS[int(turn.Add(1)-1)%len(l.DNS)]
-		return dialer.DialContext(ctx, network, netip.AddrPortFrom(server, 53).String())
-	}}
-	return named.DialContext(ctx, network+"4", address)
+	err := errors.New("DHCP gave no name server")
+	for _, server := range l.DNS {
+		resolver := net.Resolver{PreferGo: true, Dial: func(ctx context.Context, network, _ string) (net.Conn, error) {
+			return (&net.Dialer{Control: link.Bind}).DialContext(ctx, network, netip.AddrPortFrom(server, 53).String())
+		}}
+		turn, cancel := context.WithTimeout(ctx, 3*time.Second)
+		var ips []netip.Addr
+		ips, err = resolver.LookupNetIP(turn, "ip4", strings.TrimSuffix(host, ".")+".")
+		cancel()
+		if err == nil {
+			for i := range ips {
+				ips[i] = ips[i].Unmap()
+			}
+			return ips, nil
+		}
+		if dns, ok := errors.AsType[*net.DNSError](err); ok { // its text names a server from resolv.conf
+			err = fmt.Errorf("%s: %s", server, dns.Err)
+		}
+	}
+	return nil, fmt.Errorf("look up %s: %w", host, err)
 }

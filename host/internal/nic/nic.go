@@ -35,6 +35,9 @@ type Link struct {
 	// Wired marks an Ethernet port that udev has finished naming. A veth counts,
 	// because it is the port of a host that lives in a network namespace.
 	Wired bool
+	// Encrypts marks a MACsec interface that encrypts all that it sends and drops
+	// all that it cannot verify. A switch can tell the supplicant to do neither.
+	Encrypts bool
 }
 
 // Matches reports whether l is the interface that want names, by name or MAC
@@ -74,6 +77,9 @@ func list() (links []Link, unsettled bool, err error) {
 		}
 		if a.Info != nil {
 			l.Kind = a.Info.Kind
+			if data, ok := a.Info.Data.(*rtnetlink.LinkData); ok && l.Kind == "macsec" {
+				l.Encrypts = encrypts(data.Data)
+			}
 		}
 		if m.Type == unix.ARPHRD_ETHER && (l.Kind == "veth" || l.Kind == "" && !wireless(l.Name)) {
 			l.Wired = l.Kind == "veth" || named(l.Index)
@@ -83,6 +89,18 @@ func list() (links []Link, unsettled bool, err error) {
 	}
 	slices.SortFunc(links, func(a, b Link) int { return a.Index - b.Index })
 	return links, unsettled, nil
+}
+
+func encrypts(macsecAttributes []byte) bool {
+	const validateStrict = 2
+	missing := map[uint16]byte{unix.IFLA_MACSEC_PROTECT: 1, unix.IFLA_MACSEC_ENCRYPT: 1, unix.IFLA_MACSEC_VALIDATION: validateStrict}
+	attributes, _ := netlink.UnmarshalAttributes(macsecAttributes) // what cannot be read stays missing
+	for _, a := range attributes {
+		if bytes.Equal(a.Data, []byte{missing[a.Type]}) {
+			delete(missing, a.Type)
+		}
+	}
+	return len(missing) == 0
 }
 
 func wireless(name string) bool {

@@ -8,10 +8,12 @@ import (
 	"encoding/json"
 	"fmt"
 	"net"
+	"net/netip"
 	"os"
 	"time"
 
 	"fleetidentity/internal/atomicfile"
+	"fleetidentity/internal/protocol"
 )
 
 // Path is the status file of a running host.
@@ -49,13 +51,18 @@ type Status struct {
 	Interface string `json:"interface,omitempty"` // the one that holds the address
 	MAC       string `json:"mac,omitempty"`
 	Address   string `json:"address,omitempty"` // with its prefix length
-	Target    string `json:"target,omitempty"`  // the storage target, as IP:PORT
+
+	DNS    []netip.Addr `json:"dns,omitempty"`
+	Domain string       `json:"domain,omitempty"`
 
 	HostID  string `json:"host_id,omitempty"`
 	HostNQN string `json:"hostnqn,omitempty"`
 	// Serial and NotAfter are those of the certificate that 802.1X last accepted.
 	Serial   string    `json:"serial,omitempty"`
 	NotAfter time.Time `json:"not_after,omitzero"`
+
+	// Alert is a fault that still stands. A check-in repeats it, or would clear it.
+	Alert *protocol.Alert `json:"alert,omitempty"`
 
 	Authentications    int `json:"authentications"` // that succeeded
 	Refusals           int `json:"refusals"`
