@@ -2,10 +2,10 @@ package store
 
 import (
 	"context"
-	"encoding/json"
 	"fmt"
 	"maps"
 	"strings"
+	"time"
 
 	"fleetidentity/internal/protocol"
 )
@@ -30,6 +30,20 @@ func (t *txn) cursor() (c Cursor) {
 		_, c.Hash, t.err = protocol.SplitLine(line)
 	})
 	return c
+}
+
+// sealed is a line that was checked when it was stored.
+type sealed struct{ Event protocol.Event }
+
+// AwaitFeed returns once the event seq has been applied. After an act, pass it the
+// Seq of the broker's health, and a context that ends soon.
+func (s *Store) AwaitFeed(ctx context.Context, seq uint64) error {
+	for {
+		if c, err := s.Cursor(ctx); err != nil || c.Seq >= seq {
+			return err
+		}
+		time.Sleep(20 * time.Millisecond)
+	}
 }
 
 // FeedLines returns up to limit lines of the feed after seq.
@@ -75,6 +89,7 @@ func (t *txn) apply(e *protocol.Event) {
 	record := fold(h.Host, e)
 	event.HostName = record.Name
 	t.audit(event)
+	t.putInvitations(e.Invitations)
 	if e.Host == nil && (e.Renewal == nil || h.ID == "") {
 		return
 	}
@@ -157,6 +172,7 @@ func (s *Store) Rewind(ctx context.Context, from Cursor, seq uint64) error {
 		touched := column[string](t, `SELECT DISTINCT host_id FROM feed WHERE seq > $1`, seq)
 		t.exec(`DELETE FROM feed WHERE seq > $1`, seq)
 		t.audit(Event{Type: EventFeedRewound, Detail: fmt.Sprintf("the broker was restored, and has lost its events %d to %d", seq+1, from.Seq)})
+		t.rebuildInvitations()
 		for _, id := range touched {
 			h := t.host(id)
 			if h == nil {
@@ -165,9 +181,7 @@ func (s *Store) Rewind(ctx context.Context, from Cursor, seq uint64) error {
 			record := h.Host
 			record.State, record.Labels = protocol.StateUnknown, h.BrokerLabels
 			for _, line := range column[[]byte](t, `SELECT line FROM feed WHERE host_id = $1 ORDER BY seq`, id) {
-				var sealed struct{ Event protocol.Event }
-				t.ok(json.Unmarshal(line, &sealed))
-				record = fold(record, &sealed.Event)
+				record = fold(record, &decode[sealed](t, line).Event)
 			}
 			t.change(h, func() { h.setRecord(record) })
 		}

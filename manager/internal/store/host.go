@@ -95,7 +95,7 @@ func (t *txn) find(idOrName string) *Host {
 	h := t.host(idOrName)
 	if h == nil {
 		from, to := span(termAll + "\x00" + idOrName + "\x00")
-		for _, named := range docs[Host](t, `SELECT doc FROM host_index JOIN hosts ON id = host_id WHERE entry >= $1 AND entry < $2`, from, to) {
+		for _, named := range docs[Host](t, `SELECT doc FROM entries JOIN hosts ON id = owner WHERE entry >= $1 AND entry < $2`, from, to) {
 			if h == nil || named.State == protocol.StateActive {
 				h = named
 			}
@@ -140,7 +140,7 @@ func (t *txn) change(h *Host, edit func()) {
 	if h.Keys() != nil && !h.Online && !h.Silent && !h.LastSeen.IsZero() {
 		quietSince = h.LastSeen.UnixMilli()
 	}
-	doc, terms := t.encode(h), "\x01"+strings.Join(h.terms(), "\x01")+"\x01"
+	doc, terms := t.encode(h), joinTerms(h.terms())
 	t.exec(`INSERT INTO hosts VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9) ON CONFLICT (id) DO UPDATE SET
 		doc = $2, terms = $3, revision = $4, replica = $5, warn_at = $6, quiet_since = $7, mac = $8, want_image = $9`,
 		h.ID, doc, terms, h.Revision, h.Replica, warnAt, quietSince, h.MAC(), h.Want.Image)

@@ -1,10 +1,7 @@
 package store
 
 import (
-	"bytes"
 	"context"
-	"encoding/base64"
-	"fmt"
 	"slices"
 	"strings"
 	"unicode"
@@ -21,7 +18,13 @@ const (
 	termImage = "i:"
 	termLabel = "l:"
 	termWord  = "w:"
+
+	termInvitation      = "A:"
+	termInvitationState = "S:"
+	termInvitationWord  = "W:"
 )
+
+func isWord(term string) bool { return strings.EqualFold(term[:2], termWord) }
 
 // The values of [HostQuery.Flag]. Only active hosts have them.
 const (
@@ -113,32 +116,7 @@ func (h *Host) terms() []string {
 	return slices.Compact(terms)
 }
 
-func (h *Host) entries() []string {
-	entries, suffix := h.terms(), "\x00"+strings.ToLower(h.Name)+"\x00"+h.ID
-	for i := range entries {
-		entries[i] += suffix
-	}
-	return entries
-}
-
-func (t *txn) reindex(id string, before, after []string) {
-	apply := func(entries, except []string, delta int64, query string) {
-		for _, entry := range entries {
-			if slices.Contains(except, entry) {
-				continue
-			}
-			t.exec(query, []byte(entry), id)
-			if term, _, _ := strings.Cut(entry, "\x00"); term[:2] != termWord {
-				t.added[counter{term[:2], term[2:]}] += delta
-			}
-		}
-	}
-	apply(before, after, -1, `DELETE FROM host_index WHERE entry = $1 AND host_id = $2`)
-	apply(after, before, +1, `INSERT INTO host_index VALUES ($1, $2)`)
-}
-
-// span returns the bounds of the entries that begin with prefix. UTF-8 has no 0xff.
-func span(prefix string) (from, to []byte) { return []byte(prefix), []byte(prefix + "\xff") }
+func (h *Host) entries() []string { return entries(h.terms(), h.Name, h.ID) }
 
 // prefixes returns how an entry begins for each condition, in a fixed order.
 func (q HostQuery) prefixes() []string {
@@ -169,72 +147,18 @@ func (s *Store) Hosts(ctx context.Context, q HostQuery) (HostPage, error) {
 	return page, t.err
 }
 
-// hosts walks the entries of the rarest condition, and tests the others on each row.
-func (t *txn) hosts(q HostQuery) HostPage {
-	page, limit, prefixes := HostPage{Hosts: []*Host{}}, pageSize(q.Limit), q.prefixes()
-	var walk int
-	var after []byte
-	if q.After == "" {
-		walk = t.rarest(prefixes)
-	} else if cursor, err := base64.RawURLEncoding.DecodeString(q.After); err == nil && len(cursor) > 1 &&
-		int(cursor[0]) < len(prefixes) && bytes.HasPrefix(cursor[1:], []byte(prefixes[cursor[0]])) {
-		walk, after = int(cursor[0]), cursor[1:]
-	} else {
-		t.ok(refuse("this page does not belong to this search: start from the first page"))
-		return page
-	}
-	from, to := span(prefixes[walk])
-	if after != nil {
-		from = after
-	}
-	query := `SELECT entry, doc FROM host_index CROSS JOIN hosts WHERE id = host_id AND entry > $1 AND entry < $2`
-	args := []any{from, to}
-	for _, prefix := range slices.Delete(slices.Clone(prefixes), walk, walk+1) {
-		args = append(args, "\x01"+strings.ReplaceAll(prefix, "\x00", "\x01"))
-		query += fmt.Sprintf(` AND replace(terms, $%d, '') <> terms`, len(args)) // "contains", in both databases
-	}
-	query += fmt.Sprintf(` ORDER BY entry LIMIT %d`, limit+1)
-
-	var entry, doc, last []byte
-	for rows := limit + 1; rows > limit && page.Next == ""; args[0] = entry {
-		rows = 0
-		t.each(query, args, []any{&entry, &doc}, func() {
-			rows++
-			h := decode[Host](t, doc)
-			switch {
-			case !firstMatch(h, prefixes[walk], entry):
-			case len(page.Hosts) < limit:
-				page.Hosts, last = append(page.Hosts, h), entry
-			default:
-				page.Next = base64.RawURLEncoding.EncodeToString(append([]byte{byte(walk)}, last...))
-			}
-		})
-	}
+func (t *txn) hosts(q HostQuery) (page HostPage) {
+	page.Hosts, page.Next = search[Host](t, "hosts", q.prefixes(), q.After, q.Limit)
 	return page
 }
 
-// firstMatch keeps a host from being listed for each of its words that match.
-func firstMatch(h *Host, prefix string, entry []byte) bool {
-	if !strings.HasPrefix(prefix, termWord) {
-		return true
+// Selected returns how many active hosts a selector picks.
+func (s *Store) Selected(ctx context.Context, selector Labels) (int, error) {
+	t := s.read(ctx)
+	query, args := matching("hosts", "count(*)", HostQuery{State: protocol.StateActive, Labels: selector}.prefixes(), 0)
+	if len(selector) == 0 {
+		query, args = `SELECT n FROM counters WHERE kind = $1 AND name = $2`, []any{termState, protocol.StateActive}
 	}
-	terms := h.terms()
-	i, _ := slices.BinarySearch(terms, prefix)
-	return i < len(terms) && bytes.HasPrefix(entry, []byte(terms[i]+"\x00"))
-}
-
-func (t *txn) rarest(prefixes []string) int {
-	if len(prefixes) == 1 {
-		return 0
-	}
-	sizes := make([]int64, len(prefixes))
-	for i, prefix := range prefixes {
-		if term, exact := strings.CutSuffix(prefix, "\x00"); exact {
-			sizes[i] = t.count(counter{term[:2], term[2:]})
-			continue
-		}
-		from, to := span(prefix)
-		sizes[i] = first(column[int64](t, `SELECT count(*) FROM (SELECT 1 FROM host_index WHERE entry > $1 AND entry < $2 LIMIT 1000) AS probe`, from, to))
-	}
-	return slices.Index(sizes, slices.Min(sizes))
+	n := first(column[int](t, query, args...))
+	return n, t.err
 }

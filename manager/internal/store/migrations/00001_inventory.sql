@@ -18,8 +18,12 @@ CREATE INDEX hosts_warn_at ON hosts (warn_at);
 CREATE INDEX hosts_quiet_since ON hosts (quiet_since);
 CREATE INDEX hosts_mac ON hosts (mac);
 
--- An entry is term, name and host ID. Bytes sort alike in both databases.
-CREATE TABLE host_index (entry BYTEA PRIMARY KEY, host_id TEXT NOT NULL);
+CREATE TABLE invitations (id TEXT PRIMARY KEY, doc TEXT NOT NULL, terms TEXT NOT NULL, open_until BIGINT NOT NULL);
+CREATE INDEX invitations_open_until ON invitations (open_until);
+
+-- The search index of hosts and invitations. An entry is term, name and ID.
+-- Bytes sort alike in both databases.
+CREATE TABLE entries (entry BYTEA PRIMARY KEY, owner TEXT NOT NULL);
 
 CREATE TABLE counters (kind TEXT NOT NULL, name TEXT NOT NULL, n BIGINT NOT NULL, PRIMARY KEY (kind, name));
 

@@ -1,0 +1,91 @@
+package store
+
+import (
+	"cmp"
+	"context"
+	"slices"
+
+	"fleetidentity/internal/protocol"
+)
+
+// InvitationQuery selects invitations, as [HostQuery] does hosts.
+type InvitationQuery struct {
+	Search string // words of its name, asset tag, location or EK hash
+	State  string // protocol.InvitationOpen, ...
+	After  string
+	Limit  int
+}
+
+// Invitations returns a page of the invitations in the feed, and the start of the next or "".
+func (s *Store) Invitations(ctx context.Context, q InvitationQuery) (invitations []*protocol.Invitation, next string, err error) {
+	prefixes := []string{termInvitation + "\x00"}
+	if q.State != "" {
+		prefixes[0] = termInvitationState + protocol.Clean(q.State) + "\x00"
+	}
+	for _, word := range words(protocol.Clean(q.Search)) {
+		prefixes = slices.Insert(prefixes, 0, termInvitationWord+word)
+	}
+	t := s.read(ctx)
+	invitations, next = search[protocol.Invitation](t, "invitations", prefixes, q.After, q.Limit)
+	return invitations, next, t.err
+}
+
+// InvitationCounts returns how many invitations are in each state.
+func (s *Store) InvitationCounts(ctx context.Context) (map[string]int, error) {
+	t := s.read(ctx)
+	counts := t.tally(termInvitationState)
+	return counts, t.err
+}
+
+func invitationIndex(v *protocol.Invitation) (terms, all []string) {
+	if v == nil {
+		return nil, nil
+	}
+	terms = []string{termInvitation, termInvitationState + v.State}
+	for _, word := range words(v.Name + " " + v.AssetTag + " " + v.Location + " " + v.EKHash) {
+		terms = append(terms, termInvitationWord+word)
+	}
+	slices.Sort(terms)
+	terms = slices.Compact(terms)
+	return terms, entries(terms, cmp.Or(v.Name, v.AssetTag), v.EKHash)
+}
+
+func (t *txn) putInvitations(invitations []protocol.Invitation) {
+	for _, v := range invitations {
+		var openUntil int64
+		if v.State == protocol.InvitationOpen && t.now.Before(v.ExpiresAt) {
+			openUntil = v.ExpiresAt.UnixMilli() + 1
+		} else if v.State == protocol.InvitationOpen {
+			v.State = protocol.InvitationExpired
+		}
+		_, before := invitationIndex(first(docs[protocol.Invitation](t, `SELECT doc FROM invitations WHERE id = $1`, v.EKHash)))
+		terms, after := invitationIndex(&v)
+		t.reindex(v.EKHash, before, after)
+		t.exec(`INSERT INTO invitations VALUES ($1, $2, $3, $4) ON CONFLICT (id) DO UPDATE SET doc = $2, terms = $3, open_until = $4`,
+			v.EKHash, t.encode(v), joinTerms(terms), openUntil)
+	}
+}
+
+// SweepInvitations marks some of the invitations that have run out.
+func (s *Store) SweepInvitations(ctx context.Context) error {
+	return s.write(ctx, func(t *txn) {
+		for _, v := range docs[protocol.Invitation](t, `SELECT doc FROM invitations WHERE open_until > 0 AND open_until <= $1 LIMIT 2000`, t.now.UnixMilli()) {
+			t.putInvitations([]protocol.Invitation{*v})
+		}
+	})
+}
+
+// rebuildInvitations reads them all again from the stored feed.
+func (t *txn) rebuildInvitations() {
+	for _, v := range docs[protocol.Invitation](t, `SELECT doc FROM invitations`) {
+		_, before := invitationIndex(v)
+		t.reindex(v.EKHash, before, nil)
+	}
+	t.exec(`DELETE FROM invitations`)
+	const batch = 1000
+	for seq, end := uint64(0), t.cursor().Seq; seq < end; seq += batch {
+		for _, line := range docs[sealed](t, `SELECT line FROM feed WHERE seq > $1 AND seq <= $2 ORDER BY seq`, seq, seq+batch) {
+			t.putInvitations(line.Event.Invitations)
+		}
+	}
+}
