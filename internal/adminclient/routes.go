@@ -137,8 +137,8 @@ func (c *Client) Replay(ctx context.Context, lines []byte) (int, error) {
 	return count(ctx, c, request{route: protocol.AdminReplay, body: lines})
 }
 
-// Resume ends a hold.
-func (c *Client) Resume(ctx context.Context, acceptGap bool, reason string) error {
-	_, err := c.send(ctx, request{route: protocol.AdminResume, body: protocol.Act{AcceptGap: acceptGap, Reason: reason}})
-	return err
+// Resume ends a hold, and reports whether there was one.
+func (c *Client) Resume(ctx context.Context, acceptGap bool, reason string) (bool, error) {
+	n, err := count(ctx, c, request{route: protocol.AdminResume, body: protocol.Act{AcceptGap: acceptGap, Reason: reason}})
+	return n > 0, err
 }

@@ -1,0 +1,195 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"fleetidentity/internal/adminclient"
+	"fleetidentity/internal/protocol"
+)
+
+// An act is one thing that an admin does to hosts.
+type act struct {
+	name, short, long string
+	question          string // asked of a human first, if the act is destructive
+	done              func(h *protocol.Host) string
+}
+
+var acts = []act{{
+	name:     protocol.ActRevoke,
+	short:    "Shut a host out",
+	long:     "Every unexpired certificate of the host goes on the CRL, and none of its keys is signed again.\nThe way back is 'fleetctl reenrol'.",
+	question: "Revoke",
+	done:     func(h *protocol.Host) string { return "Revoked " + h.Name + "." },
+}, {
+	name:     protocol.ActRetire,
+	short:    "Take a host out of service",
+	long:     "Its certificates are revoked, and it is listed as retired.",
+	question: "Retire",
+	done:     func(h *protocol.Host) string { return "Retired " + h.Name + "." },
+}, {
+	name:  protocol.ActRotate,
+	short: "Have a host change its key",
+	long:  "The host makes a new key at its next check-in, with no human, and keeps its host ID.\nThe request lasts 24 hours; repeating it changes nothing.",
+	done:  func(h *protocol.Host) string { return "Rotation of " + h.Name + ": " + rotationText(h.Rotation) + "." },
+}, {
+	name:     protocol.ActReenrol,
+	short:    "Order a host to enrol again",
+	long:     "The host makes a new key and shows new words, and keeps its host ID once you approve them.\nThe order lasts 30 days.",
+	question: "Order a new enrolment of",
+	done: func(h *protocol.Host) string {
+		return "Ordered " + h.Name + " to enrol again. Approve the words that it shows."
+	},
+}, {
+	name:  protocol.ActAllow,
+	short: "Let a long-expired host renew",
+	long:  "A host whose certificate ended before the grace period may renew once.",
+	done: func(h *protocol.Host) string {
+		if !h.Allowed {
+			return h.Name + " has not expired, and needs no leave to renew."
+		}
+		return "Allowed " + h.Name + " to renew."
+	},
+}, {
+	name:     protocol.ActAdopt,
+	short:    "Take back a host that a restore has lost",
+	long:     "'fleetctl hosts --state unknown' lists the hosts that hold our certificate but are not in the journal.\nAn adopted host keeps its host ID. Check that it was not revoked in the records that were lost.",
+	question: "Adopt",
+	done:     func(h *protocol.Host) string { return "Adopted " + h.Name + ", host ID " + h.ID + "." },
+}}
+
+func (a *app) actCommands() (commands []*cobra.Command) {
+	for _, act := range acts {
+		var reason string
+		var status, all bool
+		cmd := &cobra.Command{
+			Use: act.name + " HOST...", Short: act.short, Long: act.short + ".\n\n" + act.long,
+			Args: cobra.ArbitraryArgs, ValidArgsFunction: a.completeHost,
+		}
+		reasonFlag(cmd, &reason)
+		switch act.name {
+		case protocol.ActRotate:
+			cmd.Flags().BoolVar(&status, "status", false, "only show the rotations of these hosts, or of all")
+		case protocol.ActAdopt:
+			cmd.Flags().BoolVar(&all, "all", false, "adopt every unknown host")
+		}
+		cmd.RunE = a.online(func(ctx context.Context, names []string) error {
+			if status {
+				return a.rotationStatus(ctx, names)
+			}
+			if all == (len(names) > 0) {
+				return usagef("name the hosts to %s, by name or host ID", act.name)
+			}
+			find := a.findHosts
+			if act.name == protocol.ActAdopt {
+				find = a.findUnknown
+			}
+			hosts, err := find(ctx, names)
+			if err != nil {
+				return err
+			}
+			return a.act(ctx, act, hosts, reason)
+		})
+		commands = append(commands, cmd)
+	}
+	return commands
+}
+
+// findHosts looks every name up before anything is done, so that a typo in the
+// third does not leave the first two revoked. With no names it returns all.
+func (a *app) findHosts(ctx context.Context, names []string) ([]protocol.Host, error) {
+	if len(names) == 0 {
+		return a.broker.Hosts(ctx, adminclient.HostFilter{})
+	}
+	var hosts []protocol.Host
+	for _, name := range names {
+		host, err := a.broker.Host(ctx, name)
+		if err != nil {
+			return nil, a.suggestHost(ctx, name, err)
+		}
+		hosts = append(hosts, host)
+	}
+	return hosts, nil
+}
+
+// findUnknown is [app.findHosts] among the hosts that wait to be adopted.
+func (a *app) findUnknown(ctx context.Context, names []string) ([]protocol.Host, error) {
+	unknown, err := a.broker.Hosts(ctx, adminclient.HostFilter{State: protocol.StateUnknown})
+	if err != nil || len(names) == 0 {
+		return unknown, err
+	}
+	var hosts []protocol.Host
+	for _, name := range names {
+		at := slices.IndexFunc(unknown, func(h protocol.Host) bool { return strings.EqualFold(h.ID, name) || strings.EqualFold(h.Name, name) })
+		if at < 0 {
+			return nil, fmt.Errorf("no host %q waits to be adopted; one is listed after its next check-in", name)
+		}
+		hosts = append(hosts, unknown[at])
+	}
+	return hosts, nil
+}
+
+func (a *app) act(ctx context.Context, act act, hosts []protocol.Host, reason string) error {
+	if len(hosts) == 0 {
+		a.note("No host waits to be adopted.")
+		return nil
+	}
+	if act.question != "" && a.asks() {
+		err := table(a.errs, hosts, "NAME,HOST ID,STATE,ASSET TAG,LOCATION", func(h *protocol.Host) []string {
+			return []string{h.Name, h.ID, h.State, h.AssetTag, h.Location}
+		})
+		if err := errors.Join(err, a.confirm("%s %s?", act.question, plural(len(hosts), "host"))); err != nil {
+			return err
+		}
+	}
+	var failed []error
+	for _, host := range hosts {
+		outcome, err := a.broker.Act(ctx, host.ID, act.name, reason)
+		if err == nil {
+			err = a.result(outcome, "%s", act.done(&outcome.Host))
+		}
+		if outcome.Warning != "" {
+			a.note("Warning: %s", outcome.Warning)
+		}
+		if err != nil {
+			failed = append(failed, fmt.Errorf("%s: %w", host.Name, err))
+		}
+	}
+	return errors.Join(failed...)
+}
+
+func (a *app) rotationStatus(ctx context.Context, names []string) error {
+	hosts, err := a.findHosts(ctx, names)
+	if err != nil {
+		return err
+	}
+	if len(names) == 0 {
+		hosts = slices.DeleteFunc(hosts, func(h protocol.Host) bool { return h.Rotation == nil })
+	}
+	return list(a, hosts, "No host was asked to rotate.", "NAME,CAN ROTATE,LAST RECEIPT,ROTATION", func(h *protocol.Host) []string {
+		can := "no"
+		if slices.Contains(h.Capabilities, protocol.CapRotate) {
+			can = "yes"
+		}
+		return []string{h.Name, can, h.Receipt, rotationText(h.Rotation)}
+	})
+}
+
+func rotationText(r *protocol.Rotation) string {
+	if r == nil {
+		return ""
+	}
+	state := r.State
+	switch r.State {
+	case protocol.RotationRequested:
+		state += ", waiting for the host until " + stamp(r.ExpiresAt)
+	case protocol.RotationIssued:
+		state += ", waiting for the new key's receipt"
+	}
+	return fmt.Sprintf("%s (request %s by %s)", state, r.ID, r.By)
+}

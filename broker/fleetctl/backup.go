@@ -1,0 +1,91 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"fleetidentity/broker/fleetctl/internal/backup"
+	"fleetidentity/broker/fleetctl/internal/owner"
+	"fleetidentity/internal/atomicfile"
+)
+
+func (a *app) backupCommand() *cobra.Command {
+	var dir string
+	cmd := &cobra.Command{
+		Use:   "backup FILE --dir D",
+		Short: "Write the broker's folder to one file, while it runs",
+		Long: `Write the broker's folder to one file, while it runs.
+
+The file holds the CA's key and has mode 0600. An older FILE is replaced only by
+a complete backup whose journal verifies.`,
+		Args: arguments(1, 1),
+	}
+	dirFlag(cmd, &dir)
+	cmd.RunE = a.local(func(_ context.Context, args []string) error {
+		if within(dir, filepath.Dir(args[0])) {
+			return usagef("%s is inside the broker's folder; put the backup elsewhere", args[0])
+		}
+		var info backup.Info
+		err := atomicfile.Stream(args[0], 0o600, func(w io.Writer) (err error) {
+			info, err = backup.Write(w, dir, time.Now())
+			return err
+		})
+		if err != nil {
+			return err
+		}
+		return a.result(info, "Wrote %s, with %s. It holds the CA's key: keep it secret.", args[0], plural(info.Records, "record"))
+	}, "dir")
+	return cmd
+}
+
+// within reports whether the folder inner is outer or lies below it.
+func within(outer, inner string) bool {
+	top, err := os.Stat(outer)
+	var below os.FileInfo
+	for ; err == nil; inner += "/.." {
+		var here os.FileInfo
+		if here, err = os.Stat(inner); err != nil || os.SameFile(here, below) {
+			break
+		}
+		if below = here; os.SameFile(here, top) {
+			return true
+		}
+	}
+	return false
+}
+
+func (a *app) restoreCommand() *cobra.Command {
+	var dir string
+	cmd := &cobra.Command{
+		Use:   "restore FILE --dir D",
+		Short: "Make a broker's folder from a backup",
+		Long: `Make a broker's folder from a backup. D must be missing or empty.
+
+The restored broker signs nothing until 'fleetctl resume'.`,
+		Args: arguments(1, 1),
+	}
+	dirFlag(cmd, &dir)
+	cmd.RunE = a.local(func(_ context.Context, args []string) error {
+		f, err := os.Open(args[0])
+		if err != nil {
+			return err
+		}
+		defer f.Close()
+		info, err := backup.Restore(f, dir)
+		if err != nil {
+			return fmt.Errorf("restoring %s: %w", args[0], err)
+		}
+		if err := owner.MatchFolder(dir); err != nil {
+			return err
+		}
+		return a.result(info, "Restored %s from %s into %s.\nStart the broker, then run 'fleetctl resume': until then it signs nothing.",
+			plural(info.Records, "record"), stamp(info.Time), dir)
+	}, "dir")
+	return cmd
+}

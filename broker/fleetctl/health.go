@@ -1,0 +1,44 @@
+package main
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/spf13/cobra"
+)
+
+func (a *app) healthCommand() *cobra.Command {
+	var metrics bool
+	cmd := &cobra.Command{Use: "health", Short: "Ask the broker how it is; exit 4 if it has a problem"}
+	cmd.Flags().BoolVar(&metrics, "metrics", false, "print its Prometheus metrics instead")
+	cmd.RunE = a.online(func(ctx context.Context, _ []string) error {
+		if metrics {
+			text, err := a.broker.Metrics(ctx)
+			if err == nil {
+				_, err = a.out.Write(text)
+			}
+			return err
+		}
+		health, err := a.broker.Health(ctx)
+		if err != nil {
+			return err
+		}
+		details := fields{
+			{"Version", health.Version}, {"Journal", plural(health.Seq, "record")},
+			{"CA expires", stamp(health.CANotAfter)}, {"CRL good to", stamp(health.CRLNextUpdate)},
+		}
+		for _, problem := range health.Problems {
+			details = append(details, [2]string{"Problem", problem})
+			err = fmt.Errorf("%w: %s", errUnhealthy, plural(len(health.Problems), "problem"))
+		}
+		if a.json {
+			if err := a.printJSON(health); err != nil {
+				return err
+			}
+		} else if details.print(a.out); err == nil {
+			fields{{"Problems", "none"}}.print(a.out)
+		}
+		return err
+	})
+	return cmd
+}

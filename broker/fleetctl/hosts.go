@@ -1,0 +1,159 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"fleetidentity/internal/adminclient"
+	"fleetidentity/internal/invitecsv"
+	"fleetidentity/internal/protocol"
+	"fleetidentity/internal/suggest"
+)
+
+// hostQuery is the flags of the hosts command. The broker applies the embedded filter.
+type hostQuery struct {
+	adminclient.HostFilter
+	expiresWithin, seenWithin, unseenFor span
+	proof, ca, search                    string
+	labels                               labels
+}
+
+func (a *app) hostsCommand() *cobra.Command {
+	var q hostQuery
+	var asCSV bool
+	cmd := &cobra.Command{
+		Use:               "hosts [HOST]",
+		Short:             "List hosts, or show one in detail",
+		Example:           "  fleetctl hosts --state active --unseen-for 3d\n  fleetctl hosts --csv > fleet.csv\n  fleetctl hosts studio-7",
+		Args:              arguments(0, 1),
+		ValidArgsFunction: a.completeHost,
+	}
+	choiceFlag(cmd, &q.State, "state", "only hosts in this state",
+		protocol.StateActive, protocol.StateExpired, protocol.StateRevoked, protocol.StateRetired, protocol.StateUnknown)
+	choiceFlag(cmd, &q.proof, "proof", "only hosts with this proof of their TPM",
+		string(protocol.ProofNone), string(protocol.ProofUnknown), string(protocol.ProofInvited), string(protocol.ProofVendor))
+	flags := cmd.Flags()
+	flags.Var(&q.expiresWithin, "expires-within", "only hosts whose certificate ends this soon, or has ended")
+	flags.Var(&q.seenWithin, "seen-within", "only hosts that checked in this recently")
+	flags.Var(&q.unseenFor, "unseen-for", "only hosts that have been silent this long")
+	flags.BoolVar(&q.Alert, "alert", false, "only hosts that report a fault")
+	flags.Var(&q.labels, "label", "only hosts with this label; may be repeated")
+	flags.StringVar(&q.search, "search", "", "only hosts with this `text` in their ID, name, asset tag, location, serial, MAC or EK hash")
+	flags.StringVar(&q.ca, "ca", "", "only hosts whose certificate is from the CA with this `ID`; see 'fleetctl ca list'")
+	flags.BoolVar(&asCSV, "csv", false, "print CSV that is safe to open in a spreadsheet")
+	cmd.RunE = a.online(func(ctx context.Context, args []string) error {
+		if err := a.excludes("csv", "json"); err != nil {
+			return err
+		}
+		if len(args) == 1 {
+			if slices.ContainsFunc([]string{"state", "proof", "expires-within", "seen-within", "unseen-for", "alert", "label", "search", "ca", "csv"}, a.given) {
+				return usagef("filters and --csv are for the list, not for one host")
+			}
+			return a.showHost(ctx, args[0])
+		}
+		q.ExpiresBefore, q.SeenAfter, q.SeenBefore = q.expiresWithin.from(1), q.seenWithin.from(-1), q.unseenFor.from(-1)
+		hosts, err := a.broker.Hosts(ctx, q.HostFilter)
+		if err != nil {
+			return err
+		}
+		hosts = slices.DeleteFunc(hosts, q.rejects)
+		if asCSV {
+			return invitecsv.WriteHosts(a.out, hosts)
+		}
+		return a.listHosts(hosts, "No host matches.")
+	})
+	return cmd
+}
+
+func (q *hostQuery) rejects(h protocol.Host) bool {
+	for key, value := range q.labels {
+		if have, ok := h.Labels[key]; !ok || have != value {
+			return true
+		}
+	}
+	if q.proof != "" && q.proof != string(h.Attestation.Proof) || q.ca != "" && q.ca != h.CA {
+		return true
+	}
+	return q.search != "" && !strings.Contains(
+		strings.ToLower(join("\n", h.ID, h.Name, h.AssetTag, h.Location, h.Context.Serial, h.Context.MAC, h.Attestation.EKHash)),
+		strings.ToLower(q.search))
+}
+
+func (a *app) listHosts(hosts []protocol.Host, none string) error {
+	return list(a, hosts, none, "NAME,HOST ID,STATE,PROOF,ASSET TAG,LOCATION,EXPIRES,SEEN,NOTE", func(h *protocol.Host) []string {
+		note := join("; ", h.Reason, prefixed("alert: ", alertText(h.Alert)))
+		if r := h.Rotation; r != nil && (r.State == protocol.RotationRequested || r.State == protocol.RotationIssued) {
+			note = join("; ", note, "rotation "+r.State)
+		}
+		if h.Reenrol != nil {
+			note = join("; ", note, "re-enrol ordered")
+		}
+		return []string{h.Name, h.ID, h.State, string(h.Attestation.Proof), h.AssetTag, h.Location, relative(h.NotAfter), relative(h.LastSeen), note}
+	})
+}
+
+func alertText(alert *protocol.Alert) string {
+	if alert == nil {
+		return ""
+	}
+	return fmt.Sprintf("%s (%s)", alert.Message, join(", ", alert.Code, prefixed("since ", stamp(alert.Since))))
+}
+
+func (a *app) showHost(ctx context.Context, name string) error {
+	h, err := a.broker.Host(ctx, name)
+	if err != nil {
+		return a.suggestHost(ctx, name, err)
+	}
+	if a.json {
+		return a.printJSON(h)
+	}
+	details := slices.Concat(bindingFields(h.Binding), fields{
+		{"Host ID", h.ID},
+		{"State", join(": ", h.State, h.Reason)},
+		{"Alert", alertText(h.Alert)},
+		{"Certificate", h.Serial},
+		{"Expires", stamp(h.NotAfter)},
+		{"Last seen", stamp(h.LastSeen)},
+		{"Key", h.Key},
+		{"Approved", join(" by ", stamp(h.ApprovedAt), h.Approver)},
+		{"Can", strings.Join(h.Capabilities, ", ")},
+		{"Rotation", rotationText(h.Rotation)},
+	}, machineFields(h.Attestation, h.Context))
+	if h.Reenrol != nil {
+		details = append(details, [2]string{"Re-enrol", "ordered, until " + stamp(h.Reenrol.ExpiresAt)})
+	}
+	if h.Allowed {
+		details = append(details, [2]string{"Allowed", "to renew past the grace period"})
+	}
+	details.print(a.out)
+	return nil
+}
+
+// suggestHost adds the nearest names to the error for a host that does not exist.
+func (a *app) suggestHost(ctx context.Context, typed string, err error) error {
+	if protocol.CodeOf(err) != protocol.CodeNotFound {
+		return err
+	}
+	return fmt.Errorf("%w%s", err, suggest.Hint(typed, a.hostNames(ctx)))
+}
+
+// hostNames serves hints and completions, which do without if the broker fails.
+func (a *app) hostNames(ctx context.Context) []string {
+	hosts, _ := a.broker.Hosts(ctx, adminclient.HostFilter{})
+	names := make([]string, len(hosts))
+	for i := range hosts {
+		names[i] = protocol.Clean(hosts[i].Name)
+	}
+	return names
+}
+
+func (a *app) completeHost(cmd *cobra.Command, _ []string, _ string) ([]string, cobra.ShellCompDirective) {
+	if a.connect() != nil {
+		return nil, cobra.ShellCompDirectiveNoFileComp
+	}
+	return a.hostNames(cmd.Context()), cobra.ShellCompDirectiveNoFileComp
+}

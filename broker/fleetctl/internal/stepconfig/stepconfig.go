@@ -1,0 +1,200 @@
+// Package stepconfig sets a step-ca up to sign for the broker.
+//
+// [Read] its ca.json, take the [Config.Chain] for the broker, [Config.Provision]
+// it with the broker's key, and [Config.Save] it. Settings that the fleet has no
+// stake in are kept as they are.
+package stepconfig
+
+import (
+	"bytes"
+	"crypto/ecdsa"
+	"crypto/x509"
+	"encoding/base64"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net/url"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+
+	"fleetidentity/broker/fleetctl/internal/owner"
+	"fleetidentity/broker/internal/issuer"
+	"fleetidentity/internal/atomicfile"
+	"fleetidentity/internal/trust"
+)
+
+type object = map[string]any
+
+// Config is step-ca's ca.json.
+type Config struct {
+	path     string
+	original []byte
+	tree     object
+}
+
+// Read reads the file at path, and fails if the broker could not use this step-ca.
+func Read(path string) (*Config, error) {
+	path, err := filepath.EvalSymlinks(path)
+	if err != nil {
+		return nil, err
+	}
+	c := &Config{path: path}
+	if c.original, err = os.ReadFile(path); err != nil {
+		return nil, err
+	}
+	decoder := json.NewDecoder(bytes.NewReader(c.original))
+	decoder.UseNumber()
+	switch err := decoder.Decode(&c.tree); {
+	case err != nil:
+		return nil, fmt.Errorf("%s is not step-ca's ca.json: %w", path, err)
+	case len(c.texts("root")) == 0 || len(c.texts("crt")) == 0:
+		return nil, fmt.Errorf(`%s is not step-ca's ca.json: it lacks "root" or "crt"`, path)
+	case c.tree["db"] == nil:
+		return nil, fmt.Errorf(`%s has no "db", without which step-ca cannot revoke`, path)
+	case c.section("authority")["enableAdmin"] == true:
+		return nil, fmt.Errorf(`%s has "enableAdmin", so step-ca would ignore the provisioners in it; set it to false`, path)
+	}
+	return c, nil
+}
+
+// section returns the object at key, which it makes if there is none.
+func (c *Config) section(key string) object {
+	section, ok := c.tree[key].(object)
+	if !ok {
+		section = object{}
+		c.tree[key] = section
+	}
+	return section
+}
+
+// texts reads a setting that is a string or a list of them.
+func (c *Config) texts(key string) (texts []string) {
+	values, ok := c.tree[key].([]any)
+	if !ok {
+		values = []any{c.tree[key]}
+	}
+	for _, value := range values {
+		if text, ok := value.(string); ok && text != "" {
+			texts = append(texts, text)
+		}
+	}
+	return texts
+}
+
+// Chain returns step-ca's certificates, from the issuing one to its root.
+func (c *Config) Chain() ([]*x509.Certificate, error) {
+	var all []byte
+	for _, name := range slices.Concat(c.texts("crt"), c.texts("root")) {
+		if !filepath.IsAbs(name) { // from $STEPPATH, which holds config/ca.json
+			name = filepath.Join(filepath.Dir(c.path), "..", name)
+		}
+		data, err := os.ReadFile(name)
+		if err != nil {
+			return nil, err
+		}
+		all = append(append(all, data...), '\n')
+	}
+	return Chain(all)
+}
+
+// Chain returns the path from the first certificate in PEM text, which must be
+// a CA that can sign CRLs, to a root among the others.
+func Chain(text []byte) ([]*x509.Certificate, error) {
+	bundle, err := trust.Parse(text)
+	if err != nil {
+		return nil, err
+	}
+	first := bundle.Certificates[0]
+	if usage := x509.KeyUsageCertSign | x509.KeyUsageCRLSign; !first.IsCA || first.KeyUsage&usage != usage {
+		return nil, fmt.Errorf("%s may not sign both certificates and CRLs", first.Subject)
+	}
+	chains, err := first.Verify(x509.VerifyOptions{Roots: bundle.Roots, Intermediates: bundle.Intermediates, KeyUsages: []x509.ExtKeyUsage{x509.ExtKeyUsageAny}})
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", first.Subject, err)
+	}
+	return chains[0], nil
+}
+
+// Provision gives step-ca the broker's two provisioners and a CRL. It returns
+// the names of the other provisioners.
+func (c *Config) Provision(caURL string, key *ecdsa.PrivateKey) (others []string, err error) {
+	u, err := url.Parse(caURL)
+	if err != nil || u.Scheme != "https" || u.Host == "" || u.Path != "" || u.RawQuery != "" {
+		return nil, fmt.Errorf("%q is not step-ca's address: it looks like https://HOST:PORT", caURL)
+	}
+	if names := c.texts("dnsNames"); !slices.Contains(names, u.Hostname()) {
+		return nil, fmt.Errorf(`step-ca answers only to its "dnsNames" (%s), and not to %s`, strings.Join(names, ", "), u.Hostname())
+	}
+	point, err := key.PublicKey.Bytes()
+	if err != nil {
+		return nil, err
+	}
+	// Only the public half: step-ca serves a provisioner's key to anyone.
+	b64 := base64.RawURLEncoding.EncodeToString
+	jwk := object{"use": "sig", "kty": "EC", "crv": "P-256", "alg": "ES256", "kid": issuer.ProvisionerKeyID(key), "x": b64(point[1:33]), "y": b64(point[33:])}
+
+	// Every leaf names idpURL, and OpenSSL refuses one that names another CRL
+	// than the list does. So once set, it must never change.
+	crl := c.section("crl")
+	idp, _ := crl["idpURL"].(string)
+	if idp == "" {
+		idp = caURL + "/1.0/crl"
+	}
+	crl["enabled"], crl["generateOnRevoke"], crl["idpURL"] = true, true, idp
+	crl["cacheDuration"], crl["renewPeriod"] = issuer.CRLLifetime.String(), "24h"
+
+	provisioner := func(name, usage, sans string) object {
+		template := `{"subject": {"commonName": {{ toJson .Token.sub }}}, ` + sans +
+			` "keyUsage": ["digitalSignature"], "extKeyUsage": ["` + usage + `"], "crlDistributionPoints": [` + strconv.Quote(idp) + `]}`
+		return object{
+			"type": "JWK", "name": name, "key": jwk, "options": object{"x509": object{"template": template}},
+			// Without disableRenewal a revoked host could renew, or rekey, around the broker.
+			"claims": object{"minTLSCertDuration": "1s", "defaultTLSCertDuration": "720h", "maxTLSCertDuration": "8784h", "disableRenewal": true, "enableSSHCA": false},
+		}
+	}
+	authority := c.section("authority")
+	kept, _ := authority["provisioners"].([]any)
+	kept = slices.DeleteFunc(kept, func(p any) bool {
+		settings, _ := p.(object)
+		name, _ := settings["name"].(string)
+		ours := name == issuer.HostProvisioner || name == issuer.ServerProvisioner
+		if !ours {
+			others = append(others, name)
+		}
+		return ours
+	})
+	authority["provisioners"] = append(kept,
+		// .SANs would not do for a host: without any, step-ca puts the subject there.
+		provisioner(issuer.HostProvisioner, "clientAuth", `{{ if .Token.sans }}"uris": {{ toJson .Token.sans }},{{ end }}`),
+		provisioner(issuer.ServerProvisioner, "serverAuth", `"sans": {{ toJson .SANs }},`))
+	return others, nil
+}
+
+// Save replaces the file, with its mode and owner. It returns the path of the
+// copy that it kept, or "" if nothing changed.
+func (c *Config) Save() (kept string, err error) {
+	data, err := json.MarshalIndent(c.tree, "", "\t")
+	if data = append(data, '\n'); err != nil || bytes.Equal(data, c.original) {
+		return "", err
+	}
+	info, err := os.Stat(c.path)
+	if err != nil {
+		return "", err
+	}
+	for n := 1; !errors.Is(err, os.ErrNotExist); n++ {
+		kept = fmt.Sprintf("%s.before-fleet.%d", c.path, n)
+		if _, err = os.Lstat(kept); err != nil && !errors.Is(err, os.ErrNotExist) {
+			return "", err
+		}
+	}
+	if err := atomicfile.Write(kept, c.original, info.Mode().Perm()); err != nil {
+		return "", err
+	}
+	if err := atomicfile.Write(c.path, data, info.Mode().Perm()); err != nil {
+		return "", err
+	}
+	return kept, owner.Match(filepath.Dir(c.path), filepath.Base(c.path), info)
+}
