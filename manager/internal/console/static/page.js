@@ -1,0 +1,60 @@
+function load(url, body) {
+    return new Promise((resolve) => {
+        const request = new XMLHttpRequest();
+        request.open(body ? "POST" : "GET", url);
+        request.setRequestHeader("Fleet-Background", "1");
+        request.responseType = "document";
+        request.timeout = body ? 0 : 30_000;
+        request.onloadend = () => resolve(request);
+        request.send(body);
+    });
+}
+function swap(region, answer) {
+    if (answer.responseURL.startsWith(`${location.origin}/signin`))
+        location.assign(answer.responseURL);
+    const fresh = answer.responseXML?.getElementById(region.id);
+    document.getElementById("offline").hidden = Boolean(fresh);
+    if (!fresh)
+        return;
+    localise(fresh);
+    if (fresh.isEqualNode(region))
+        return;
+    const ticked = new Set([...region.querySelectorAll(":checked")].map((box) => box.id));
+    const focused = region.querySelector(":focus")?.id;
+    region.replaceChildren(...fresh.childNodes);
+    for (const box of region.querySelectorAll("[type=checkbox]"))
+        box.checked = ticked.has(box.id);
+    if (focused)
+        document.getElementById(focused)?.focus({ preventScroll: true });
+}
+function localise(within) {
+    for (const time of within.querySelectorAll("time.exact")) {
+        time.textContent = new Date(time.dateTime).toLocaleString(undefined, { dateStyle: "medium", timeStyle: "short" });
+    }
+}
+async function follow(region) {
+    for (;;) {
+        await new Promise((resolve) => setTimeout(resolve, 2000));
+        if (!document.hidden)
+            swap(region, await load(region.dataset.live));
+    }
+}
+localise(document);
+document.querySelectorAll("[data-live]").forEach(follow);
+document.addEventListener("submit", async (event) => {
+    const form = event.target;
+    const region = document.getElementById(event.submitter?.dataset.into ?? "");
+    if (!region)
+        return;
+    event.preventDefault();
+    region.ariaBusy = "true";
+    swap(region, await load(form.action, new FormData(form, event.submitter)));
+    region.ariaBusy = null;
+});
+for (const button of document.querySelectorAll("[data-copy]")) {
+    button.addEventListener("click", async () => {
+        await navigator.clipboard.writeText(button.dataset.copy);
+        button.textContent = "Copied";
+    });
+}
+export {};
