@@ -69,7 +69,7 @@ func Open(dir string, opts Options) (*Journal, error) {
 		lock.Close()
 		return nil, fmt.Errorf("journal: another broker is using %s: %w", dir, err)
 	}
-	return &Journal{dir: dir, opts: opts, lock: lock, flushed: make(chan struct{})}, nil
+	return &Journal{dir: dir, opts: opts, lock: lock, flushed: make(chan struct{}), err: errors.New("the journal is not replayed")}, nil
 }
 
 // Head returns the position after the last record appended.
@@ -146,7 +146,7 @@ func (j *Journal) Close() error {
 	err := j.Sync(j.Head().Seq)
 	j.mu.Lock()
 	defer j.mu.Unlock()
-	if j.err == nil && j.file != nil {
+	if j.err == nil {
 		j.err = errors.New("the broker is stopping")
 		err = j.file.Close()
 	}

@@ -76,7 +76,8 @@ func (j *Journal) Replay(from Position, apply func(event []byte) error) error {
 	if j.synced = j.head.Seq; len(j.segments) == 0 {
 		j.segments = []uint64{1}
 	}
-	return j.openSegment(j.segments[len(j.segments)-1])
+	j.err = j.openSegment(j.segments[len(j.segments)-1])
+	return j.err
 }
 
 func (j *Journal) replaySegment(first uint64, last bool, from Position, apply func([]byte) error) error {
