@@ -21,8 +21,12 @@ import (
 	"fleetidentity/internal/trust"
 )
 
-// DefaultBundle is where an image keeps the fleet's CA chains.
-const DefaultBundle = "/etc/fleet/ca.pem"
+const (
+	// DefaultBundle is where an image keeps the fleet's CA chains.
+	DefaultBundle = "/etc/fleet/ca.pem"
+	// NoticePath holds a [Notice] as JSON while a running host re-enrols.
+	NoticePath = "/run/fleet-renew/notice.json"
+)
 
 // Why a host has no identity to use. Each says what to do.
 var (

@@ -1,0 +1,245 @@
+// Package hostcmd is what fleet-enrol and fleet-renew have in common: their
+// flags, the defaults from the kernel command line, and their exit codes.
+//
+// Make a [Command] with [New], add flags to it, and call [Command.Run].
+package hostcmd
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"strconv"
+	"time"
+
+	"fleetidentity/host/internal/client"
+	"fleetidentity/host/internal/clock"
+	"fleetidentity/host/internal/cmdline"
+	"fleetidentity/host/internal/identity"
+	"fleetidentity/host/internal/status"
+	"fleetidentity/host/internal/tpm"
+	"fleetidentity/internal/buildinfo"
+	"fleetidentity/internal/protocol"
+	"fleetidentity/internal/trust"
+)
+
+// LateTPM is how long a command that must have a TPM waits for its driver.
+const LateTPM = 10 * time.Second
+
+// The exit codes.
+const (
+	ExitFailed     = 1
+	ExitUsage      = 2
+	ExitTPM        = 3
+	ExitBroker     = 4
+	ExitRefused    = 5
+	ExitNoIdentity = 6
+	ExitAlert      = 7
+)
+
+// Help ends the usage text of both commands.
+const Help = `  --url URL          the broker (default: rd.fleet.enrol_url=)
+  --ca FILE          the fleet's CA bundle (default: /etc/fleet/ca.pem)
+  --tpm PATH         a TPM device, or swtpm's Unix socket (default: /dev/tpmrm0)
+  --handle HANDLE    the key's handle; the next two are used too
+                     (default: rd.dot1x.handle=, or 0x81000100)
+  --owner-auth FILE  holds the TPM's owner password, if it has one
+  --help, --version
+
+Exit codes:
+  0  done
+  1  another failure
+  2  wrong flags or kernel arguments
+  3  the TPM cannot be used
+  4  the broker is away or cannot be trusted: try again later
+  5  the broker refuses this host: an admin must act
+  6  the TPM holds no identity
+  7  the identity works, but the TPM needs attention; the broker has the alert
+`
+
+var (
+	// ErrUsage marks a mistake in the flags.
+	ErrUsage = errors.New("wrong usage")
+	// ErrAlert marks a fault that did not stop the run.
+	ErrAlert = errors.New("needs attention")
+)
+
+// Command is one run of a host command.
+type Command struct {
+	*flag.FlagSet
+	Out, Err   io.Writer
+	LinkStatus string // fleet-link's status file
+	WakeLink   func() error
+
+	// These are set by Run, before it calls its function.
+	URL, CA string
+	TPM     tpm.TPM
+	Kernel  cmdline.Args
+
+	usage string
+}
+
+// New returns a command that has the common flags and writes to the process's own output.
+func New(name, usage string) *Command {
+	c := &Command{FlagSet: flag.NewFlagSet(name, flag.ContinueOnError), Out: os.Stdout, Err: os.Stderr, usage: usage}
+	c.LinkStatus, c.WakeLink = status.Path, status.Wake
+	c.SetOutput(io.Discard)
+	c.StringVar(&c.URL, "url", "", "")
+	c.StringVar(&c.CA, "ca", "", "")
+	c.StringVar(&c.TPM.Path, "tpm", "", "")
+	c.StringVar(&c.TPM.OwnerAuthFile, "owner-auth", "", "")
+	c.Func("handle", "", func(text string) error {
+		handle, err := strconv.ParseUint(text, 0, 32)
+		if err != nil {
+			return errors.New("write it like 0x81000200")
+		}
+		c.TPM.Handle = uint32(handle)
+		return tpm.CheckHandle(c.TPM.Handle)
+	})
+	return c
+}
+
+// Run reads args, calls f with the one word among them, if any, and returns the
+// exit code. Signals keep their default: being killed is no worse than a power cut.
+func (c *Command) Run(args []string, f func(ctx context.Context, word string) error) int {
+	version := c.Bool("version", false, "")
+	word, err := c.parse(args)
+	switch {
+	case errors.Is(err, flag.ErrHelp) || word == "help":
+		fmt.Fprint(c.Out, c.usage+Help)
+		return 0
+	case err != nil:
+		err = fmt.Errorf("%w: %w; see %s --help", ErrUsage, err, c.Name())
+	case *version:
+		fmt.Fprintln(c.Out, c.Name(), buildinfo.Version)
+	default:
+		if err = c.readKernel(); err == nil {
+			err = f(context.Background(), word)
+		}
+	}
+	if err != nil {
+		fmt.Fprintf(c.Err, "%s: %v\n", c.Name(), err)
+	}
+	return ExitCode(err)
+}
+
+// parse takes flags before and after the word.
+func (c *Command) parse(args []string) (word string, err error) {
+	if err := c.Parse(args); err != nil || c.NArg() == 0 {
+		return "", err
+	}
+	word = c.Arg(0)
+	if err := c.Parse(c.Args()[1:]); err != nil || c.NArg() == 0 {
+		return word, err
+	}
+	return word, fmt.Errorf("unexpected argument %q", c.Arg(0))
+}
+
+func (c *Command) readKernel() (err error) {
+	if c.Kernel, err = cmdline.Read(); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return fmt.Errorf("%w: %w", ErrUsage, err)
+	}
+	c.URL, c.TPM.Handle = cmp.Or(c.URL, c.Kernel.EnrolURL), cmp.Or(c.TPM.Handle, c.Kernel.Handle)
+	return nil
+}
+
+// Bundle loads the CA bundle.
+func (c *Command) Bundle() (*trust.Bundle, error) {
+	bundle, err := trust.Load(cmp.Or(c.CA, identity.DefaultBundle))
+	if err != nil {
+		return nil, fmt.Errorf("%w: cannot use the fleet's CA bundle (--ca): %w", ErrUsage, err)
+	}
+	return bundle, nil
+}
+
+// BundleIfAny is Bundle, or nil when none was named and the default is absent.
+func (c *Command) BundleIfAny() (*trust.Bundle, error) {
+	bundle, err := c.Bundle()
+	if c.CA == "" && errors.Is(err, fs.ErrNotExist) {
+		return nil, nil
+	}
+	return bundle, err
+}
+
+// Host returns the machine. config may carry a dialer and what to do with the time.
+func (c *Command) Host(config client.Config) (*identity.Host, error) {
+	bundle, err := c.Bundle()
+	config.URL, config.Bundle, config.Floor = c.URL, bundle, clock.Floor()
+	return &identity.Host{TPM: &c.TPM, Bundle: bundle, Broker: client.New(config)}, err
+}
+
+// Sync is host.Sync on a system where fleet-link may be keeping the link. It
+// leaves a rotation's receipt to fleet-link, repeats its alert, and wakes it.
+func (c *Command) Sync(ctx context.Context, host *identity.Host, goal identity.Goal) (identity.Result, error) {
+	link, err := status.Read(c.LinkStatus)
+	runs := !errors.Is(err, fs.ErrNotExist)
+	// In doubt there is a link: a receipt that is sent too soon can cost the root disk.
+	goal.LinkInUse, goal.Alert = runs && (err != nil || link.Dot1X), link.Alert
+	result, err := host.Sync(ctx, goal)
+	if runs && (result.Changed || result.Identity.Candidate != nil) {
+		if err := c.WakeLink(); err != nil {
+			fmt.Fprintf(c.Err, "%s: cannot tell fleet-link of the change: %v\n", c.Name(), err)
+		}
+	}
+	return result, err
+}
+
+// Report prints what a Sync did, and returns its alert, if any, as an error.
+func (c *Command) Report(r identity.Result) error {
+	pair, err := r.Identity.Pair()
+	if err != nil {
+		return err
+	}
+	did := "up to date"
+	switch {
+	case r.Before == nil:
+		did = "enrolled"
+	case r.Before.Key.ID() != pair.Key.ID():
+		did = "new key in use"
+	case !r.Before.Certificate.Equal(pair.Certificate):
+		did = "renewed"
+	case r.Identity.Candidate != nil:
+		did = "new key waits for 802.1X to accept it"
+	case r.Changed:
+		did = "repaired"
+	}
+	fmt.Fprintf(c.Out, "%s: %s (host %s), certificate valid until %s\n",
+		did, protocol.Clean(pair.Certificate.Subject.CommonName), pair.HostID, pair.NotAfter.UTC().Format(time.RFC3339))
+	if r.Alert != nil {
+		return fmt.Errorf("%w: %s", ErrAlert, r.Alert.Message)
+	}
+	return nil
+}
+
+// ExitCode returns the exit code for the outcome of a command.
+func ExitCode(err error) int {
+	is := func(targets ...error) bool {
+		for _, target := range targets {
+			if errors.Is(err, target) {
+				return true
+			}
+		}
+		return false
+	}
+	switch {
+	case err == nil:
+		return 0
+	case is(ErrUsage, client.ErrBadURL):
+		return ExitUsage
+	case is(ErrAlert):
+		return ExitAlert
+	case tpm.NeedsAdmin(err), is(tpm.ErrNoTPM, tpm.ErrTPM12, tpm.ErrPermission, tpm.ErrBusy, tpm.ErrUnreadable, tpm.ErrDisabled, tpm.ErrLockedOut, tpm.ErrNoEK):
+		return ExitTPM
+	case client.Temporary(err), is(client.ErrUntrusted):
+		return ExitBroker
+	case protocol.CodeOf(err) != "":
+		return ExitRefused
+	case is(identity.ErrNotEnrolled, identity.ErrNoCertificate, identity.ErrKeyLost):
+		return ExitNoIdentity
+	}
+	return ExitFailed
+}
