@@ -33,6 +33,8 @@ func fold(title string) string {
 
 func isHashTitle(title string) bool { return len(title) < 100 && fields[fold(title)] == "ek_hash" }
 
+var errOpenQuote = errors.New(`a quote (") opens here and takes in what follows; close or remove it`)
+
 // A header says which field each column fills: "" for none.
 type header struct {
 	fields  []string
@@ -44,6 +46,9 @@ func readHeader(titles []string) (*header, error) {
 	h := &header{fields: make([]string, len(titles)), hash: slices.IndexFunc(titles, isHashTitle)}
 	taken := map[string]int{}
 	for i, title := range titles {
+		if swallowsRows(title) {
+			return nil, errOpenQuote
+		}
 		title = protocol.Clean(title)
 		field := fields[fold(title)]
 		if kind, key, _ := strings.Cut(title, ":"); fold(kind) == "label" && key != "" {
@@ -83,7 +88,7 @@ func (h *header) skips(cells []string) bool {
 
 func (h *header) read(cells []string) (inv protocol.Invitation, err error) {
 	if slices.ContainsFunc(cells, swallowsRows) {
-		return inv, errors.New(`a quote (") opens here and takes in the rows below; close or remove it`)
+		return inv, errOpenQuote
 	}
 	if len(cells) > len(h.fields) && slices.ContainsFunc(cells[len(h.fields):], filled) {
 		return inv, fmt.Errorf("it has %d cells and the header %d; put quotes around a value that holds the separator", len(cells), len(h.fields))

@@ -82,7 +82,7 @@ func Read(r io.Reader) (*List, error) {
 		return nil, fmt.Errorf("the list is larger than %d MB; split it", MaxSize>>20)
 	}
 	text = bytes.ReplaceAll(bytes.ReplaceAll(text, []byte("\r\n"), []byte("\n")), []byte("\r"), []byte("\n"))
-	rows, titles := findHeader(text)
+	rows, titles := findHeader(append(text, '\n'))
 	if rows == nil {
 		return nil, errors.New("no row has a column titled ek_hash; save the list as CSV UTF-8, with a header such as ek_hash,name,asset_tag,location")
 	}
@@ -128,19 +128,22 @@ func readBody(rows *sheet, columns *header) (*List, error) {
 	return list, nil
 }
 
-// findHeader tries each separator, and takes the one that gives the widest
-// header. The sheet that it returns stands just after that header.
+// findHeader returns the first line that has the hash's title, split by whichever
+// separator makes it widest, and a sheet that stands just after it. Lines are
+// tried one by one, so that a stray quote in a title cannot hide the header.
 func findHeader(text []byte) (rows *sheet, titles []string) {
-	for _, separator := range ",;\t|" {
-		s := newSheet(text, separator)
-		for cells := s.next(); cells != nil && s.row <= maxTitleRows; cells = s.next() {
-			if slices.ContainsFunc(cells, isHashTitle) {
-				if len(cells) > len(titles) {
-					rows, titles = s, cells
-				}
-				break
+	for above := 0; above < maxTitleRows && rows == nil; above++ {
+		line, rest, _ := bytes.Cut(text, []byte("\n"))
+		for _, separator := range ",;\t|" {
+			if !slices.ContainsFunc(newSheet(line, separator, 0).next(), isHashTitle) {
+				continue
+			}
+			s := newSheet(text, separator, above)
+			if cells := s.next(); len(cells) > len(titles) && slices.ContainsFunc(cells, isHashTitle) {
+				rows, titles = s, cells
 			}
 		}
+		text = rest
 	}
 	return rows, titles
 }
@@ -149,13 +152,13 @@ func findHeader(text []byte) (rows *sheet, titles []string) {
 // row, and a line break within a cell is not.
 type sheet struct {
 	csv         *csv.Reader
-	row, breaks int
+	row, offset int // offset is the row's number less its line's
 }
 
-func newSheet(text []byte, separator rune) *sheet {
+func newSheet(text []byte, separator rune, above int) *sheet {
 	r := csv.NewReader(bytes.NewReader(text))
 	r.Comma, r.FieldsPerRecord, r.LazyQuotes, r.TrimLeadingSpace = separator, -1, true, separator != '\t'
-	return &sheet{csv: r}
+	return &sheet{csv: r, offset: above}
 }
 
 // next returns nil at the end. With lazy quotes and any number of fields, no
@@ -166,9 +169,9 @@ func (s *sheet) next() []string {
 		return nil
 	}
 	line, _ := s.csv.FieldPos(0)
-	s.row = line - s.breaks
+	s.row = line + s.offset
 	for _, cell := range cells {
-		s.breaks += strings.Count(cell, "\n")
+		s.offset -= strings.Count(cell, "\n")
 	}
 	return cells
 }
@@ -176,8 +179,8 @@ func (s *sheet) next() []string {
 var anyHash = regexp.MustCompile(`(?i)([0-9a-f]{2}[-: ]?){32}`)
 
 // swallowsRows reports a cell whose quote was never closed, which would
-// otherwise drop the machines below it without a word.
+// otherwise drop the cells and machines after it without a word.
 func swallowsRows(cell string) bool {
 	_, below, multiline := strings.Cut(cell, "\n")
-	return multiline && anyHash.MatchString(below)
+	return multiline && (anyHash.MatchString(below) || strings.HasSuffix(cell, "\n") && strings.Contains(cell, `"`))
 }
