@@ -1,0 +1,37 @@
+#!/bin/bash
+# Turns /build/root into out/root.img: an EROFS file system followed by its
+# dm-verity tree. out/root.args has the kernel arguments that pin it.
+cd /build/root || exit
+
+if [[ -z $ROOT_TREE ]]; then
+	dpkg-query --root=. --show >/build/out/root.packages
+	# Nothing can be installed on a read-only root, and /var is a tmpfs.
+	rm -rf var/* etc/apt usr/bin/apt* usr/lib/apt usr/lib/x86_64-linux-gnu/libapt* \
+		etc/systemd/system/timers.target.wants dev/*
+fi
+
+# Whatever would make every host claim to be the same one.
+rm -f etc/{hostname,resolv.conf,machine-id} etc/nvme/{hostnqn,hostid} etc/ssh/ssh_host_* \
+	var/lib/dbus/machine-id var/lib/systemd/{random-seed,credential.secret}
+# Empty, not missing: systemd then makes up an ID at each boot and asks nothing.
+: >etc/machine-id
+mkdir -p etc/nvme usr/lib/modules
+ln -s /run/fleet/{hostnqn,hostid} etc/nvme
+ln -s /run/fleet/resolv.conf etc
+
+cp -a /usr/lib/modules/. usr/lib/modules
+rm -rf /build/stage/usr/lib/{dracut,fleet/noenrol}
+for layer in stage site extra; do
+	tar -C "/build/$layer" -c . | tar -x --keep-directory-symlink --no-overwrite-dir
+done
+for unit in fleet-renew.timer ${MANAGER:+fleet-agent.service} fleet-hostapi.service; do
+	systemctl --quiet --root=. enable "$unit"
+done
+
+image=/build/out/root.img
+uuid=f1ee71de-0000-4000-8000-000000000000
+mkfs.erofs --quiet -zlz4 -T "$SOURCE_DATE_EPOCH" --all-time -U $uuid $image .
+offset=$(stat -c %s $image)
+# A salt defends nothing here, and a random one would make each build differ.
+veritysetup format --hash-offset="$offset" --salt=- --uuid=$uuid --root-hash-file=/build/roothash $image $image >/dev/null
+echo "rd.fleet.subsystem=$SUBSYSTEM rd.fleet.roothash=$(</build/roothash) rd.fleet.hashoffset=$offset" >/build/out/root.args
