@@ -2,6 +2,7 @@ package dhcp
 
 import (
 	"context"
+	"crypto/tls"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -132,6 +133,24 @@ func (l *Lease) Dial(ctx context.Context, link nic.Link, network, address string
 		}
 	}
 	return conn, err
+}
+
+// DialTLS is Dial and a TLS handshake.
+func (l *Lease) DialTLS(ctx context.Context, link nic.Link, network, address string, config *tls.Config) (net.Conn, error) {
+	if config.ServerName == "" {
+		config = config.Clone()
+		config.ServerName, _, _ = net.SplitHostPort(address)
+	}
+	raw, err := l.Dial(ctx, link, network, address)
+	if err != nil {
+		return nil, err
+	}
+	conn := tls.Client(raw, config)
+	if err := conn.HandshakeContext(ctx); err != nil {
+		raw.Close()
+		return nil, err
+	}
+	return conn, nil
 }
 
 // Resolve returns the addresses of host, which may be an address itself. It asks

@@ -28,21 +28,8 @@ func (n *Network) DialContext(ctx context.Context, network, address string) (net
 // network answers in the broker's place, as a captive portal does, loses it. It
 // suits [net/http.Transport.DialTLSContext].
 func (n *Network) DialTLS(ctx context.Context, network, address string, config *tls.Config) (net.Conn, error) {
-	if config.ServerName == "" {
-		config = config.Clone()
-		config.ServerName, _, _ = net.SplitHostPort(address)
-	}
 	return n.race(ctx, func(ctx context.Context, p port) (net.Conn, error) {
-		raw, err := p.lease.Dial(ctx, p.link, network, address)
-		if err != nil {
-			return nil, err
-		}
-		conn := tls.Client(raw, config)
-		if err := conn.HandshakeContext(ctx); err != nil {
-			raw.Close()
-			return nil, err
-		}
-		return conn, nil
+		return p.lease.DialTLS(ctx, p.link, network, address, config)
 	})
 }
 
