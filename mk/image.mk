@@ -17,7 +17,7 @@ install-host:
 	install -D -t $(DESTDIR)$(PREFIX)/bin $(addprefix $(BIN)/,$(HOST_COMMANDS))
 	for name in enrol renew link; do ln -sf fleet-host $(DESTDIR)$(PREFIX)/bin/fleet-$$name; done
 	install -D -m 644 -t $(UNITDIR) $(wildcard host/*/*.service host/*/*.timer)
-	install -D -m 644 -t $(DESTDIR)$(PREFIX)/share/polkit-1/rules.d $(wildcard host/*/*.rules)
+	for rule in $(wildcard host/*/*.rules); do install -D -m 644 -t $(DESTDIR)$(PREFIX)/share/polkit-1/rules.d $$rule; done
 
 install-dracut:
 	install -D -t $(DESTDIR)$(PREFIX)/lib/fleet/noenrol $(BIN)/noenrol/fleet-host

@@ -41,13 +41,19 @@ install() {
     # Whoever has a shell here can sign with the key.
     mkdir -p "$initdir/etc/cmdline.d"
     echo 'rd.shell=0 rd.emergency=reboot' > "$initdir/etc/cmdline.d/95-fleet.conf"
-    rm -f "$initdir"/usr/{,s}bin/sulogin "$initdir$systemdsystemunitdir/debug-shell.service" \
-        "$initdir$systemdutildir/system-generators/systemd-debug-generator"
+    rm -f "$initdir$systemdsystemunitdir/debug-shell.service" "$initdir$systemdutildir/system-generators/systemd-debug-generator"
+    # A later module would install sulogin, unless its place is taken.
+    ln -sf /dev/null "$initdir$(find_binary sulogin)"
 }
 
 enable_unit() {
     inst_simple "$1" "$systemdsystemconfdir/${1##*/}"
     $SYSTEMCTL -q --root "$initdir" add-wants "$2" "${1##*/}"
+}
+
+# dracut looks for the libraries of executable files only, unless told otherwise.
+install_plugins() {
+    DRACUT_RESOLVE_DEPS=1 inst_libdir_file "$@"
 }
 
 install_commands() {
@@ -75,7 +81,7 @@ install_commands() {
 install_supplicant() {
     local files
     inst_multiple wpa_supplicant
-    inst_libdir_file ossl-modules/tpm2.so 'libtss2-tcti-device.so.0*'
+    install_plugins ossl-modules/tpm2.so 'libtss2-tcti-device.so.0*'
 
     # What fleet-link copies to /run, to outlive the initramfs.
     mapfile -t files < <(cd "$initdir" && find usr -name wpa_supplicant -o -name tpm2.so -o -name libtss2-tcti-device.so.0 | sed 's,^,/,')
@@ -89,7 +95,7 @@ install_supplicant() {
 # dracut's own dm module would add every RAID and cache driver.
 install_verity() {
     inst_multiple dmsetup "$systemdutildir/systemd-veritysetup"
-    inst_libdir_file 'libcryptsetup.so.*'
+    install_plugins 'libcryptsetup.so.*'
     inst_rules 55-dm.rules 60-persistent-storage-dm.rules 95-dm-notify.rules
     inst_rules "$moddir/11-fleet-root.rules"
 }
@@ -99,7 +105,7 @@ install_verity() {
 install_splash() {
     local fonts=/usr/share/fonts
     inst_multiple plymouthd plymouth
-    inst_libdir_file plymouth/{script,label-freetype,details}.so plymouth/renderers/{drm,frame-buffer}.so
+    install_plugins plymouth/{script,label-freetype,details}.so plymouth/renderers/{drm,frame-buffer}.so
     inst_simple $fonts/truetype/dejavu/DejaVuSans.ttf $fonts/Plymouth.ttf
     inst_simple $fonts/truetype/dejavu/DejaVuSansMono-Bold.ttf $fonts/Plymouth-monospace.ttf
     local file

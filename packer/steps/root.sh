@@ -25,7 +25,7 @@ for layer in stage site extra; do
 	tar -C "/build/$layer" -c . | tar -x --keep-directory-symlink --no-overwrite-dir
 done
 for unit in fleet-renew.timer ${MANAGER:+fleet-agent.service} fleet-hostapi.service; do
-	systemctl --quiet --root=. enable "$unit"
+	[[ ! -e usr/lib/systemd/system/$unit ]] || systemctl --quiet --root=. enable "$unit"
 done
 
 image=/build/out/root.img

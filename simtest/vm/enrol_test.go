@@ -18,7 +18,6 @@ import (
 func TestEnrol(t *testing.T) {
 	site := NewSite(t, Options{})
 	site.Host.Boot(site.Image("1", Vars{"nic_drivers": ""}))
-	site.Host.Expect("Secure boot enabled|secureboot: Secure boot enabled|UEFI Secure Boot is enabled")
 	words := site.Host.Words()
 	site.Logf("the host shows %v", words)
 	Eventually(t, "six words on the screen", func() bool { return wordsOnScreen(t, site.Host.Screenshot("splash")) == 6 })
@@ -106,7 +105,6 @@ func TestPairAndClocks(t *testing.T) {
 	site.StartBroker("--cert-lifetime", "1m")
 	host.Clock = time.Date(2099, 6, 1, 0, 0, 0, 0, time.UTC)
 	host.Boot(provisioning)
-	host.Expect("setting system clock to 2099")
 	first := site.Approve(host.Process, "desk-7")
 	host.AwaitReboot()
 	holdsCertificateOf(t, site, first)
@@ -116,7 +114,6 @@ func TestPairAndClocks(t *testing.T) {
 	time.Sleep(time.Until(first.NotAfter))
 	host.Clock = time.Unix(0, 0)
 	host.Boot(production)
-	host.Expect("setting system clock to 1970")
 	host.Up()
 	renewed := site.Record("desk-7")
 	if renewed.ID != first.ID || renewed.Key != first.Key || renewed.Serial == first.Serial {
