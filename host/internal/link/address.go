@@ -52,7 +52,8 @@ func (k *keeper) tendAddress() {
 		}
 	case k.client == nil:
 		k.leavePreauth()
-		k.on, k.since = link, time.Now()
+		k.probe.stop()
+		k.probe, k.on, k.since = nil, link, time.Now()
 		last := k.last
 		k.client = k.spawn(func(ctx context.Context, post func(func())) {
 			// dropAddress waits for this write before anything reads it.

@@ -87,7 +87,7 @@ func serve(command string) int {
 		exit(err)
 		return exitUsage
 	}
-	log := slog.New(slog.NewTextHandler(prefixed{splash.Log{Path: display.Console, Level: 6}}, &slog.HandlerOptions{
+	log := slog.New(slog.NewTextHandler(prefixed{splash.Log{Path: display.Console, Level: 5}}, &slog.HandlerOptions{
 		ReplaceAttr: func(_ []string, a slog.Attr) slog.Attr {
 			if a.Key == slog.TimeKey { // the kernel adds its own
 				return slog.Attr{}
