@@ -3,6 +3,7 @@ package identity
 import (
 	"cmp"
 	"context"
+	"crypto"
 	"crypto/rand"
 	"crypto/x509"
 	"errors"
@@ -54,6 +55,9 @@ func (r *run) offer(ctx context.Context, key, next *tpm.Key) error {
 		return err
 	}
 	rotation := &protocol.NextKey{ID: r.heard[key.ID()].rotate.ID, CSR: csr}
+	if rotation.Signature, err = next.Sign(rand.Reader, protocol.NextKeyDigest(rotation.ID, key.SPKI()), crypto.SHA256); err != nil {
+		return err
+	}
 	if proof != nil {
 		rotation.Evidence = proof.Evidence
 	}
