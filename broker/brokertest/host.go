@@ -140,7 +140,8 @@ func (h *Host) Offer(orderID string, next *Host) (protocol.CheckInAnswer, error)
 	if err != nil {
 		return protocol.CheckInAnswer{}, err
 	}
-	out, err := h.CheckIn(protocol.CheckIn{Rotation: &protocol.NextKey{ID: orderID, CSR: next.CSR.Raw, Evidence: evidence}})
+	signature := must(ecdsa.SignASN1(rand.Reader, next.Key, protocol.NextKeyDigest(orderID, h.CSR.RawSubjectPublicKeyInfo)))
+	out, err := h.CheckIn(protocol.CheckIn{Rotation: &protocol.NextKey{ID: orderID, CSR: next.CSR.Raw, Signature: signature, Evidence: evidence}})
 	next.ID, next.Cert = h.ID, out.NextCertificate
 	return out, err
 }

@@ -165,6 +165,14 @@ func TestAWipedTPMNeedsAChoice(t *testing.T) {
 		equal(t, "revoked", onCRL(b, h.Cert), true)
 		refused(t, errOf(h.CheckIn(plain)), protocol.CodeKeyRetired)
 	}
+
+	// The old board stays known, and an old list does not invite it again.
+	b.Restart()
+	equal(t, "its row", must(invite(b, invitation(c.hash(), "ws-1")))[0], protocol.InviteEnrolled)
+	reused := c.newHost(b)
+	refused(t, reused.Enrol(named("")), protocol.CodeWasHost)
+	ok(t, reused.Enrol(protocol.Approval{NewHost: true}))
+	refused(t, reused.Enrol(protocol.Approval{Replace: "ws-1"}), protocol.CodeConflict)
 }
 
 func TestAVendorBundle(t *testing.T) {

@@ -138,7 +138,7 @@ func TestAlerts(t *testing.T) {
 		must(h.CheckIn(alert))
 		must(h.CheckIn(plain))
 	}
-	if n := len(eventsOf(b, protocol.EventAlert)); n > 12 {
+	if n := len(eventsOf(b, protocol.EventAlert)); n > 24 { // twice the cap, in case midnight passes
 		t.Fatalf("a flapping host wrote %d alerts", n)
 	}
 }
@@ -223,4 +223,21 @@ func TestAWildClockStopsSigning(t *testing.T) {
 	ok(t, b.Admin(protocol.AdminResume, protocol.Act{AcceptGap: true}, nil))
 	b.Restart()
 	must(h.CheckIn(plain))
+}
+
+func TestAClockThatWasAheadHidesNoSerial(t *testing.T) {
+	t.Parallel()
+	b := brokertest.Start(t, options{})
+	revoked, renewed := b.Enrol("revoked"), b.Enrol("renewed")
+	first := renewed.Cert
+	b.Jump(60 * day) // plausible, as time spent down
+	must(act(b, "revoked", protocol.ActRevoke))
+	must(renewed.CheckIn(plain))
+	b.Jump(-60 * day)
+	ok(t, b.Admin(protocol.AdminResume, protocol.Act{AcceptGap: true}, nil))
+	equal(t, "on the CRL", onCRL(b, revoked.Cert), true)
+	must(renewed.CheckIn(plain))
+	ok(t, errOf(b.Bundle.Verify(renewed.Leaf(), x509.ExtKeyUsageClientAuth, b.Now())))
+	must(act(b, "renewed", protocol.ActRevoke))
+	equal(t, "the first certificate on the CRL", onCRL(b, first), true)
 }

@@ -124,3 +124,30 @@ func TestLossOfEverythingButTheCA(t *testing.T) {
 		equal(t, "host", answer.HostID+" "+answer.Name, id+" ws-1")
 	}
 }
+
+func TestAStaleCopyOfTheFeedIsNoticed(t *testing.T) {
+	t.Parallel()
+	f := restoreOldBackup(t, true)
+	ok(t, f.Admin(protocol.AdminReplay, f.feed[:bytes.IndexByte(f.feed, '\n')+1], nil))
+	f.Advance(time.Hour)
+	ok(t, f.Admin(protocol.AdminResume, nil, nil))
+	refused(t, errOf(f.renewed.CheckIn(plain)), protocol.CodeHeld)
+}
+
+func TestCertificatesFromAGapAreRevokedWithTheirHosts(t *testing.T) {
+	t.Parallel()
+	for _, seenFirst := range []bool{true, false} {
+		f := restoreOldBackup(t, true)
+		ok(t, f.Admin(protocol.AdminResume, protocol.Act{AcceptGap: true}, nil))
+		refused(t, errOf(f.late.CheckIn(plain)), protocol.CodeUnknownHost)
+		if seenFirst {
+			refused(t, errOf(f.rotated.CheckIn(plain)), protocol.CodeUnknownHost)
+		}
+		must(act(f.broker, "late", protocol.ActRevoke))
+		must(act(f.broker, "rotated", protocol.ActRevoke))
+		ok(t, f.NewHost().Enrol(protocol.Approval{Replace: "renewed"}))
+		for _, h := range []*host{f.late, f.rotated, f.renewed} {
+			equal(t, "refused and on the CRL", errOf(h.CheckIn(plain)) != nil && onCRL(f.broker, h.Cert), true)
+		}
+	}
+}

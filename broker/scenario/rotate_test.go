@@ -125,3 +125,13 @@ func TestRevocationWithdrawsAReenrolOrder(t *testing.T) {
 	must(act(b, "ws-1", protocol.ActRevoke))
 	refused(t, b.Admin(protocol.AdminApprove, protocol.Approval{Words: answer.Fingerprint}, nil, answer.EnrolID), protocol.CodeNoOrder)
 }
+
+func TestAHostCannotOfferAnotherMachinesKey(t *testing.T) {
+	t.Parallel()
+	b := brokertest.Start(t, options{})
+	h, waiting, copied := b.Enrol("ws-1"), b.NewHost(), b.NewHost()
+	must(waiting.Request())
+	copied.CSR = waiting.CSR
+	refused(t, errOf(h.Offer(must(act(b, "ws-1", protocol.ActRotate)).Rotation.ID, copied)), protocol.CodeBadSignature)
+	equal(t, "status", must(waiting.Status(0)).Status, protocol.StatusPending)
+}

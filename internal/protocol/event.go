@@ -21,7 +21,7 @@ const (
 	EventDenied            = "denied"
 	EventRenewed           = "renewed"
 	EventRecovered         = "recovered" // a host showed a certificate that a restore had lost
-	EventDiscarded         = "discarded" // signed, but overtaken by an admin's act and never released
+	EventDiscarded         = "discarded" // a certificate that an admin's act overtook is revoked
 	EventReported          = "reported"  // the host's capabilities changed
 	EventAlert             = "alert"
 	EventAlertCleared      = "alert-cleared"
@@ -51,6 +51,7 @@ type Event struct {
 	Actor   string    `json:"actor,omitempty"` // the admin; empty when a host or the broker acted
 	Via     string    `json:"via,omitempty"`   // the manager's credential that vouched for Actor
 	Reason  string    `json:"reason,omitempty"`
+	Gap     bool      `json:"gap,omitempty"` // an admin accepted that records before this one are lost
 
 	HostID      string       `json:"host_id,omitempty"`
 	Host        *Host        `json:"host,omitempty"`        // the whole record, after the event

@@ -62,12 +62,13 @@ type Host struct {
 	Reason       string      `json:"reason,omitempty"` // why it is revoked or retired
 	Key          string      `json:"key"`              // trust.KeyID of the current key
 	Cert                     // the newest certificate
-	Earlier      []Cert      `json:"earlier,omitempty"` // older ones that had not expired by then
+	Earlier      []Cert      `json:"earlier,omitempty"` // older ones that may not have expired
 	Approver     string      `json:"approver"`
 	ApprovedAt   time.Time   `json:"approved_at"`
 	Fingerprint  string      `json:"fingerprint"`
 	Context      Context     `json:"context"`
 	Attestation  Attestation `json:"attestation"`
+	FormerEKs    []string    `json:"former_eks,omitempty"` // of the boards that it replaced
 	Capabilities []string    `json:"capabilities,omitempty"`
 	Allowed      bool        `json:"allowed,omitempty"` // may renew once past the grace period
 	Alert        *Alert      `json:"alert,omitempty"`
@@ -95,11 +96,12 @@ type Rotation struct {
 	Attestation Attestation `json:"attestation,omitzero"`
 }
 
-// Renewed returns h with cert as its newest certificate.
+// Renewed returns h with cert as its newest certificate. It forgets only what had
+// expired a renewal ago, so that one wrong clock reading hides no serial from a revocation.
 func (h Host) Renewed(cert Cert) Host {
 	h.DER = nil
 	earlier := slices.Concat(h.Earlier, []Cert{h.Cert})
-	h.Earlier = slices.Clone(slices.DeleteFunc(earlier, func(c Cert) bool { return c.NotAfter.Before(cert.IssuedAt) }))
+	h.Earlier = slices.Clone(slices.DeleteFunc(earlier, func(c Cert) bool { return c.NotAfter.Before(h.IssuedAt) && c.NotAfter.Before(cert.IssuedAt) }))
 	h.Cert, h.Allowed = cert, false
 	return h
 }

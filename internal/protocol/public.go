@@ -53,6 +53,12 @@ func OrderDigest(orderID string, newSPKI []byte) []byte {
 	return digest("re-enrol", []byte(orderID), newSPKI)
 }
 
+// NextKeyDigest is what a rotation's new key signs. Its CSR alone would not do:
+// a CSR is public, and a host could offer another machine's.
+func NextKeyDigest(orderID string, oldSPKI []byte) []byte {
+	return digest("next key", []byte(orderID), oldSPKI)
+}
+
 func digest(purpose string, parts ...[]byte) []byte {
 	h := sha256.New()
 	fmt.Fprintf(h, "fleet-identity v1 %s\x00", purpose)
@@ -181,9 +187,10 @@ type Alert struct {
 // NextKey offers the new key of a rotation. A host that enrolled with a proved
 // EK must prove the same EK for it.
 type NextKey struct {
-	ID       string    `json:"id"`  // of the order
-	CSR      []byte    `json:"csr"` // DER
-	Evidence *Evidence `json:"evidence,omitempty"`
+	ID        string    `json:"id"`        // of the order
+	CSR       []byte    `json:"csr"`       // DER
+	Signature []byte    `json:"signature"` // by the new key, over NextKeyDigest
+	Evidence  *Evidence `json:"evidence,omitempty"`
 }
 
 // Order is an admin's request that a host change its key.

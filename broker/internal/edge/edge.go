@@ -4,12 +4,14 @@ package edge
 
 import (
 	"cmp"
+	"context"
 	"crypto/ecdsa"
 	"crypto/rand"
 	"crypto/tls"
 	"encoding/base64"
 	"encoding/pem"
 	"errors"
+	"hash/maphash"
 	"net/http"
 	"time"
 
@@ -31,8 +33,11 @@ type edge struct {
 	logs       *limiter
 	polls      chan struct{}
 	// turn admits one stranger at a time to the costly work, so that a flood
-	// leaves the other cores to renewals.
-	turn chan struct{}
+	// leaves the other cores to renewals. Each sender first waits in its lane, so
+	// that a flood from one has one place in line.
+	turn  chan struct{}
+	lanes [1024]chan struct{}
+	seed  maphash.Seed
 }
 
 // New returns the public handler. signer gives the broker's current certificate.
@@ -40,7 +45,10 @@ func New(reg *registry.Registry, proxies Proxies, signer func() *tls.Certificate
 	e := &edge{
 		Registry: reg, proxies: proxies, signer: signer, challenges: newChallenges(),
 		newcomers: newLimiter(1000, time.Second), logs: newLimiter(1000, 100*time.Millisecond),
-		polls: make(chan struct{}, reg.Queue+maxPolls), turn: make(chan struct{}, 1),
+		polls: make(chan struct{}, reg.Queue+maxPolls), turn: make(chan struct{}, 1), seed: maphash.MakeSeed(),
+	}
+	for i := range e.lanes {
+		e.lanes[i] = make(chan struct{}, 1)
 	}
 	mux := http.NewServeMux()
 	mux.HandleFunc("POST "+protocol.RouteRequest, e.post(e.request))
@@ -55,14 +63,16 @@ func New(reg *registry.Registry, proxies Proxies, signer func() *tls.Certificate
 type exchange struct {
 	*http.Request
 	registry.Caller
-	body []byte
+	network string
+	body    []byte
 }
 
 func (x *exchange) signed() bool { return x.Header.Get(protocol.HeaderSignature) != "" }
 
 func (e *edge) post(handle func(*exchange) (any, error)) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
-		x := &exchange{Request: r, Caller: registry.Caller{Address: e.proxies.client(r).String()}}
+		from := e.proxies.client(r)
+		x := &exchange{Request: r, Caller: registry.Caller{Address: from.String()}, network: Network(from)}
 		var result any
 		var err error
 		if x.body, err = web.Body(w, r, protocol.MaxBody); err == nil {
@@ -113,14 +123,17 @@ func (e *edge) verify(x *exchange, challenge []byte) error {
 
 // asStranger runs f in its turn.
 func (e *edge) asStranger(x *exchange, f func() (any, error)) (any, error) {
-	select {
-	case e.turn <- struct{}{}:
-		defer func() { <-e.turn }()
-		return f()
-	case <-time.After(10 * time.Second):
-	case <-x.Context().Done():
+	ctx, cancel := context.WithTimeout(x.Context(), 10*time.Second)
+	defer cancel()
+	for _, line := range []chan struct{}{e.lanes[maphash.String(e.seed, x.network)%uint64(len(e.lanes))], e.turn} {
+		select {
+		case line <- struct{}{}:
+			defer func() { <-line }()
+		case <-ctx.Done():
+			return nil, protocol.Errorf(protocol.CodeRateLimited, "the broker is busy with new requests; try again shortly")
+		}
 	}
-	return nil, protocol.Errorf(protocol.CodeRateLimited, "the broker is busy with new requests; try again shortly")
+	return f()
 }
 
 func (e *edge) request(x *exchange) (any, error) {
@@ -139,7 +152,7 @@ func (e *edge) request(x *exchange) (any, error) {
 		if err != nil {
 			return nil, err
 		}
-		return e.Request(x.Caller, &in, func() bool { return e.newcomers.allow(Network(e.proxies.client(x.Request))) })
+		return e.Request(x.Caller, &in, func() bool { return e.newcomers.allow(x.network) })
 	})
 }
 

@@ -1,6 +1,7 @@
 package issuer
 
 import (
+	"bytes"
 	"crypto/ecdsa"
 	"crypto/elliptic"
 	"crypto/rand"
@@ -59,7 +60,7 @@ func ParseCSR(der []byte) (*x509.CertificateRequest, error) {
 	if len(der) > MaxCSR {
 		return nil, protocol.Errorf(protocol.CodeBadCSR, "the CSR is larger than %d bytes", MaxCSR)
 	}
-	csr, err := x509.ParseCertificateRequest(der)
+	csr, err := x509.ParseCertificateRequest(bytes.Clone(der)) // der may be a slice of far more
 	if err != nil {
 		return nil, protocol.Errorf(protocol.CodeBadCSR, "the CSR cannot be parsed: %s", protocol.Clean(err.Error()))
 	}

@@ -81,7 +81,10 @@ func (r *Registry) ServerCertificate(ctx context.Context, by Actor, csr *x509.Ce
 		}
 		var leaf *x509.Certificate
 		req := issuer.Request{CSR: csr, Name: names[0], URI: uri, ServerNames: names, Now: r.now(), Lifetime: r.ServerLifetime}
-		if r.unlocked(func() { leaf, err = r.CAs[0].Issue(ctx, req) }); err != nil {
+		if r.unlocked(func() { leaf, err = r.CAs[0].Issue(ctx, req) }); own {
+			r.ownErr = err
+		}
+		if err != nil {
 			return nil, caDown(err)
 		}
 		if !own || !r.restored {

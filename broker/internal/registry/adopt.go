@@ -34,9 +34,9 @@ func (r *Registry) recognise(key string, der []byte) (h *protocol.Host) {
 
 // noticeLoss holds the broker when a host shows a certificate that the journal
 // lacks. That catches a restore that left no marker, such as a VM's roll-back.
-// A certificate from before the last resumption is part of a gap already accepted.
+// A certificate from before the last accepted gap is no news.
 func (r *Registry) noticeLoss(lost *protocol.Host) error {
-	if r.restored || !lost.IssuedAt.After(r.resumedAt) {
+	if r.restored || !lost.IssuedAt.After(r.gapAt) {
 		return nil
 	}
 	r.Log.Error("a host has a certificate that the journal lacks; signing nothing until an admin resumes", "host", lost.ID, "serial", lost.Serial)
@@ -47,13 +47,22 @@ func (r *Registry) noticeLoss(lost *protocol.Host) error {
 // stranger answers a check-in by a key that no host has.
 func (r *Registry) stranger(key string, der []byte) error {
 	h := r.recognise(key, der)
+	var refusal error
 	switch {
-	case r.deadKeys[key]:
-		return errDeadKey
-	case h == nil:
-		return protocol.Errorf(protocol.CodeUnknownHost, "the broker does not know this key")
 	case r.byKey[key] != nil:
 		return errReplay // it became known meanwhile: have the host ask again
+	case r.deadKeys[key]:
+		refusal = errDeadKey
+	case h == nil:
+		refusal = protocol.Errorf(protocol.CodeUnknownHost, "the broker does not know this key")
+	case r.hosts[h.ID] != nil && r.hosts[h.ID].State != protocol.StateActive:
+		refusal = barred(r.hosts[h.ID].Host)
+	}
+	if refusal != nil {
+		if h != nil && h.NotAfter.After(r.now()) && r.revoked[h.Serial].at.IsZero() { // signed during a gap
+			return cmp.Or(r.noticeLoss(h), r.discard(h.ID, h.Cert, refusal))
+		}
+		return refusal
 	}
 	h.LastSeen = r.now()
 	r.strays[key] = h
@@ -72,7 +81,7 @@ func (r *Registry) recoverLost(e *entry, key string, der []byte) error {
 	}
 	event := protocol.Event{Type: protocol.EventRecovered, HostID: e.ID, Renewal: &lost.Cert}
 	if e.State != protocol.StateActive {
-		event.Revoked = r.unexpired(lost.Cert)
+		event.Revoked = serials(lost.Cert)
 	}
 	return cmp.Or(r.noticeLoss(lost), r.commit(Actor{}, event))
 }
@@ -94,11 +103,11 @@ func (r *Registry) adopt(by Actor, host, reason string) (none protocol.Host, _ e
 	if old := r.hosts[h.ID]; old != nil {
 		if old.State != protocol.StateActive {
 			return none, barred(old.Host)
-		} else if old.ApprovedAt.After(r.resumedAt) && old.ApprovedAt.After(h.IssuedAt) {
+		} else if old.ApprovedAt.After(r.gapAt) && old.ApprovedAt.After(h.IssuedAt) {
 			return none, protocol.Errorf(protocol.CodeConflict, "host %s has a newer key than the one that waits", old.Name)
 		}
 		h.Binding, h.Context = old.Binding, old.Context
-		r.killKeys(&event, old.Host)
+		r.succeed(&event, old.Host)
 	}
 	if r.nameFree(h.Name, h.ID, "") != nil {
 		h.Name = r.starshipName(h.Key)

@@ -67,7 +67,7 @@ func (r *Registry) approvedBefore(h *protocol.Host, a protocol.Approval) error {
 		return errNotInvited
 	case !a.Invited && a.Words != h.Fingerprint:
 		return errWrongWords
-	case a.Name != "" && a.Name != h.Name:
+	case a.Name != "" && a.Name != h.Name, a.Replace != "" && fold(a.Replace) != h.ID && fold(a.Replace) != fold(h.Name):
 		return protocol.Errorf(protocol.CodeConflict, "this request was already approved, as %s", h.Name)
 	}
 	return nil
@@ -118,7 +118,7 @@ func (r *Registry) plan(by Actor, id string, a protocol.Approval) (e protocol.Ev
 	if old != nil {
 		host.ID, host.Binding = old.ID, merge(host.Binding, old.Binding)
 		host.Name = cmp.Or(a.Name, old.Name)
-		r.killKeys(&e, old.Host)
+		r.succeed(&e, old.Host)
 	}
 	if host.Name == "" {
 		host.Name = r.starshipName(id)

@@ -13,8 +13,8 @@ import (
 
 // These bound what one host can make the broker sign and write.
 const (
-	maxCertsPerDay    = 10
-	maxReportsPerHour = 12
+	maxCertsPerDay   = 10
+	maxReportsPerDay = 24
 )
 
 var errDeadKey = protocol.Errorf(protocol.CodeKeyRetired, "this key was given up for another and is never signed again")
@@ -58,8 +58,8 @@ func (r *Registry) CheckIn(ctx context.Context, c Caller, in *protocol.CheckIn) 
 		ca := r.caFor(in.Trusts)
 		err := r.standing(e.Host)
 		if err == nil && in.Rotation != nil {
-			err = r.rotate(ctx, e, ca, in.Rotation)
-		} else if err == nil && (in.Force || !r.now().Before(renewAt(e.Host)) || (e.CA != ca.ID && slices.Contains(in.Trusts, ca.ID))) {
+			err = r.rotate(ctx, e, ca, c, in.Rotation)
+		} else if err == nil && (in.Force || r.due(e.Host) || (e.CA != ca.ID && slices.Contains(in.Trusts, ca.ID))) {
 			err = r.renew(ctx, e, ca, c)
 		} else if r.live(e.Reenrol) {
 			err = nil // the order is the way back
@@ -78,6 +78,11 @@ func (r *Registry) standing(h *protocol.Host) error {
 			h.NotAfter.Format(time.DateOnly), h.ID)
 	}
 	return nil
+}
+
+// due is also true of a certificate from the future, which a clock since corrected signed.
+func (r *Registry) due(h *protocol.Host) bool {
+	return !r.now().Before(renewAt(h)) || h.IssuedAt.Sub(r.now()) > maxStepBack
 }
 
 // renewAt is half-life plus up to a tenth of the life, so that hosts enrolled together drift apart.
@@ -99,7 +104,7 @@ func (r *Registry) caFor(trusts []string) *issuer.CA {
 
 func (r *Registry) renew(ctx context.Context, e *entry, ca *issuer.CA, c Caller) error {
 	// Earlier is in order of issue. A renewal that is due limits itself.
-	if n := len(e.Earlier) + 1 - maxCertsPerDay; n >= 0 && r.now().Sub(e.Earlier[n].IssuedAt) < day && r.now().Before(renewAt(e.Host)) {
+	if n := len(e.Earlier) + 1 - maxCertsPerDay; n >= 0 && r.now().Sub(e.Earlier[n].IssuedAt) < day && !r.due(e.Host) {
 		return protocol.Errorf(protocol.CodeTooManyCerts, "this host was given %d certificates in 24 hours; the newest is still good", maxCertsPerDay)
 	}
 	cert, err := r.issue(ctx, ca, c.CSR, e.Name, e.ID)
@@ -128,22 +133,19 @@ func (r *Registry) report(e *entry, c Caller, in *protocol.CheckIn) error {
 	case slices.Equal(h.Capabilities, e.Capabilities):
 		return nil
 	}
-	if hour := r.now().Unix() / 3600; hour != e.reportHour {
-		e.reportHour, e.reports = hour, 0
+	if today := r.now().Truncate(day).Unix(); today != e.reportDay {
+		e.reportDay, e.reports = today, 0
 	}
-	if e.reports++; e.reports > maxReportsPerHour {
+	if e.reports++; e.reports > maxReportsPerDay {
 		return nil // the host repeats itself, so a later check-in is recorded
 	}
 	return r.commit(Actor{}, event)
 }
 
-func known(declared []string) (capabilities []string) {
-	for _, capability := range []string{protocol.CapRotate, protocol.CapReenrol} {
-		if slices.Contains(declared, capability) {
-			capabilities = append(capabilities, capability)
-		}
-	}
-	return capabilities
+var capabilities = []string{protocol.CapRotate, protocol.CapReenrol}
+
+func known(declared []string) []string {
+	return slices.DeleteFunc(slices.Clone(capabilities), func(c string) bool { return !slices.Contains(declared, c) })
 }
 
 func (r *Registry) answer(h *protocol.Host) *protocol.CheckInAnswer {

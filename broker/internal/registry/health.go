@@ -18,6 +18,11 @@ func (r *Registry) Health(ctx context.Context) protocol.Health {
 	} else if crl.NextUpdate.Sub(r.now()) < 7*day {
 		h.Problems = append(h.Problems, "the CRL goes stale on "+crl.NextUpdate.Format(time.DateTime))
 	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.ownErr != nil {
+		h.Problems = append(h.Problems, "the broker's own certificate cannot be renewed: "+r.ownErr.Error())
+	}
 	for _, ca := range r.CAs {
 		if ca.NotAfter.Before(h.CANotAfter) {
 			h.CANotAfter = ca.NotAfter

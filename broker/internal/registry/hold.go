@@ -116,7 +116,7 @@ func (r *Registry) Resume(by Actor, reason string, acceptGap bool) (int, error) 
 			note = append(note, ": "+reason...)
 		}
 		// The record is durable before the hold goes, so no resumption escapes the audit.
-		if err := cmp.Or(r.commit(by, protocol.Event{Type: protocol.EventResumed, Reason: string(note)}), r.journal.Sync(r.journal.Head().Seq)); err != nil {
+		if err := cmp.Or(r.commit(by, protocol.Event{Type: protocol.EventResumed, Reason: string(note), Gap: acceptGap && r.restored}), r.journal.Sync(r.journal.Head().Seq)); err != nil {
 			return 0, err
 		}
 		if err := os.RemoveAll(r.holdFile()); err != nil {

@@ -94,6 +94,12 @@ func (r *Registry) Act(by Actor, host, act, reason string) (protocol.Host, error
 			return r.adopt(by, host, reason)
 		}
 		e, err := r.find(host)
+		if err != nil && (act == protocol.ActRevoke || act == protocol.ActRetire) {
+			// A host that waits to be adopted needs a record before it can be barred.
+			if adopted, failed := r.adopt(by, host, reason); protocol.CodeOf(failed) != protocol.CodeNotFound {
+				e, err = r.hosts[adopted.ID], failed
+			}
+		}
 		if err != nil {
 			return none, err
 		}

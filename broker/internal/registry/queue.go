@@ -276,9 +276,9 @@ func ref(e *entry) *protocol.HostRef {
 	return &protocol.HostRef{ID: e.ID, Name: e.Name, State: e.State}
 }
 
-// stronger picks between two proofs of one EK: what was proved of it stays proved.
+// stronger keeps what was proved of the same EK before.
 func stronger(now, before protocol.Attestation) protocol.Attestation {
-	if before.Proof.Rank() > now.Proof.Rank() {
+	if before.EKHash == now.EKHash && before.Proof.Rank() > now.Proof.Rank() {
 		return before
 	}
 	return now

@@ -60,6 +60,7 @@ type Registry struct {
 	idle       *sync.Cond
 	strays     map[string]*protocol.Host // by key
 	restored   bool
+	ownErr     error     // from the last try at the broker's own certificate
 	sane       time.Time // the latest time that was plausible
 	snapshotAt uint64
 	savedAt    time.Time // of the last-seen cache
@@ -197,6 +198,5 @@ func caDown(err error) error {
 
 // discard revokes a certificate that lost a race with an admin, and returns why.
 func (r *Registry) discard(hostID string, cert protocol.Cert, why error) error {
-	cert.DER = nil
-	return cmp.Or(r.commit(Actor{}, protocol.Event{Type: protocol.EventDiscarded, HostID: hostID, Revoked: []protocol.Cert{cert}}), why)
+	return cmp.Or(r.commit(Actor{}, protocol.Event{Type: protocol.EventDiscarded, HostID: hostID, Revoked: serials(cert)}), why)
 }

@@ -2,6 +2,7 @@ package registry
 
 import (
 	"context"
+	"crypto/ecdsa"
 	"slices"
 
 	"fleetidentity/broker/internal/issuer"
@@ -14,7 +15,7 @@ func underWay(h *protocol.Host) bool {
 }
 
 // rotate signs the next key that the current key offers. The same offer again gets the same certificate.
-func (r *Registry) rotate(ctx context.Context, e *entry, ca *issuer.CA, offer *protocol.NextKey) error {
+func (r *Registry) rotate(ctx context.Context, e *entry, ca *issuer.CA, c Caller, offer *protocol.NextKey) error {
 	ordered := func() bool { return underWay(e.Host) && e.Rotation.ID == offer.ID }
 	if !ordered() {
 		return nil // the answer shows that the order is gone
@@ -22,6 +23,9 @@ func (r *Registry) rotate(ctx context.Context, e *entry, ca *issuer.CA, offer *p
 	csr, err := issuer.VerifyCSR(offer.CSR)
 	if err != nil {
 		return err
+	}
+	if !ecdsa.VerifyASN1(csr.PublicKey.(*ecdsa.PublicKey), protocol.NextKeyDigest(offer.ID, c.CSR.RawSubjectPublicKeyInfo), offer.Signature) {
+		return protocol.Errorf(protocol.CodeBadSignature, "the next key did not sign for this rotation")
 	}
 	next := trust.KeyID(csr.RawSubjectPublicKeyInfo)
 	taken := func() bool { return r.deadKeys[next] || r.byKey[next] != nil }
@@ -62,7 +66,7 @@ func (r *Registry) settleRotation(e *entry, signer string) error {
 	event := protocol.Event{Host: &h}
 	switch {
 	case signer == h.NextKey():
-		event.Type, event.DeadKeys, event.Revoked = protocol.EventRotationDone, []string{h.Key}, r.unexpired(append(slices.Clone(h.Earlier), h.Cert)...)
+		event.Type, event.DeadKeys, event.Revoked = protocol.EventRotationDone, []string{h.Key}, serials(h.Cert, h.Earlier...)
 		h.Key, h.Cert, h.Earlier, h.Attestation, h.Receipt = signer, h.Rotation.Cert, nil, h.Rotation.Attestation, h.Rotation.ID
 		h.Rotation = &protocol.Rotation{Order: h.Rotation.Order, By: h.Rotation.By, State: protocol.RotationDone}
 	case !r.live(&h.Rotation.Order):
@@ -79,28 +83,32 @@ func (r *Registry) abandon(e *protocol.Event, h *protocol.Host) *protocol.Rotati
 		return h.Rotation
 	}
 	if next := h.NextKey(); next != "" {
-		e.DeadKeys, e.Revoked = append(e.DeadKeys, next), append(e.Revoked, r.unexpired(h.Rotation.Cert)...)
+		e.DeadKeys, e.Revoked = append(e.DeadKeys, next), append(e.Revoked, serials(h.Rotation.Cert)...)
 	}
 	return &protocol.Rotation{Order: h.Rotation.Order, By: h.Rotation.By, State: protocol.RotationExpired}
 }
 
-// killKeys adds the death of all of a host's keys to an event that gives it another.
-func (r *Registry) killKeys(e *protocol.Event, h *protocol.Host) {
-	r.revokeAll(e, h)
-	e.DeadKeys = append(e.DeadKeys, h.Key)
+// succeed completes an event that gives a host another key: all its old keys die, and its EKs are remembered.
+func (r *Registry) succeed(e *protocol.Event, old *protocol.Host) {
+	r.revokeAll(e, old)
+	e.DeadKeys = append(e.DeadKeys, old.Key)
+	e.Host.FormerEKs = slices.DeleteFunc(slices.Clone(eks(old)), func(ek string) bool { return ek == e.Host.Attestation.EKHash })
 }
 
 // revokeAll adds every serial of a host to an event, and abandons its rotation.
 func (r *Registry) revokeAll(e *protocol.Event, h *protocol.Host) *protocol.Rotation {
-	e.Revoked = append(e.Revoked, r.unexpired(append(slices.Clone(h.Earlier), h.Cert)...)...)
+	e.Revoked = append(e.Revoked, serials(h.Cert, h.Earlier...)...)
+	for key, stray := range r.strays { // a key that it rotated to during a gap
+		if stray.ID == h.ID && key != e.Host.Key {
+			e.DeadKeys, e.Revoked = append(e.DeadKeys, key), append(e.Revoked, serials(stray.Cert)...)
+		}
+	}
 	return r.abandon(e, h)
 }
 
-func (r *Registry) unexpired(certs ...protocol.Cert) (out []protocol.Cert) {
-	for _, cert := range certs {
-		if cert.DER = nil; !cert.NotAfter.Before(r.now()) {
-			out = append(out, cert)
-		}
-	}
-	return out
+// serials returns a key's certificates as a revocation lists them. The expired
+// are among them, in case the clock is wrong; the CRL leaves them out.
+func serials(newest protocol.Cert, earlier ...protocol.Cert) []protocol.Cert {
+	newest.DER = nil
+	return append(slices.Clone(earlier), newest)
 }

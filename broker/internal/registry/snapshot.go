@@ -105,7 +105,7 @@ func (r *Registry) snapshot() error {
 		for _, inv := range r.invitations {
 			last.Invitations = append(last.Invitations, *inv)
 		}
-		events, at = append(events, protocol.Event{Type: protocol.EventResumed, Time: r.resumedAt}, last), r.journal.Head()
+		events, at = append(events, protocol.Event{Gap: true, Time: r.gapAt}, last), r.journal.Head()
 		r.snapshotAt = at.Seq
 		return nil
 	}); err != nil {

@@ -3,6 +3,7 @@ package registry
 import (
 	"encoding/json"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 	"unique"
@@ -23,7 +24,7 @@ type state struct {
 	invitations  map[string]*protocol.Invitation
 	invitedNames map[string]string // folded name to EK hash
 	admins       map[string]protocol.Admin
-	resumedAt    time.Time
+	gapAt        time.Time // when an admin last accepted one
 	lastEvent    time.Time
 }
 
@@ -32,8 +33,8 @@ type entry struct {
 	*protocol.Host // replaced, never changed, so it can be read outside the lock
 	seen           int64
 	challenge      int64 // the latest that it used
-	reportHour     int64
-	reports        int // in reportHour
+	reportDay      int64
+	reports        int // in reportDay
 }
 
 type revocation struct {
@@ -67,8 +68,8 @@ func (s *state) decode(data []byte) (*protocol.Event, error) {
 
 func (s *state) apply(e *protocol.Event) {
 	s.lastEvent = e.Time
-	if e.Type == protocol.EventResumed {
-		s.resumedAt = e.Time
+	if e.Gap {
+		s.gapAt = e.Time
 	}
 	if e.Host != nil {
 		s.put(e.Host)
@@ -108,6 +109,12 @@ func (s *state) apply(e *protocol.Event) {
 func (s *state) put(h *protocol.Host) {
 	intern(&h.State, &h.CA, &h.Approver, &h.Location, &h.Context.Vendor, &h.Context.Model, &h.Context.Switch,
 		&h.Context.Port, &h.Attestation.Note, (*string)(&h.Attestation.Proof))
+	for i := range h.Earlier {
+		intern(&h.Earlier[i].CA)
+	}
+	if slices.Equal(h.Capabilities, capabilities) {
+		h.Capabilities = capabilities
+	}
 	if h.Context.EKHash == h.Attestation.EKHash {
 		h.Context.EKHash = h.Attestation.EKHash // one copy
 	}
@@ -121,9 +128,6 @@ func (s *state) put(h *protocol.Host) {
 		if s.byName[fold(e.Name)] == e {
 			delete(s.byName, fold(e.Name))
 		}
-		if s.byEK[e.Attestation.EKHash] == e {
-			delete(s.byEK, e.Attestation.EKHash)
-		}
 	}
 	e.Host, s.byKey[h.Key] = h, e
 	if next := h.NextKey(); next != "" {
@@ -132,9 +136,22 @@ func (s *state) put(h *protocol.Host) {
 	if h.State != protocol.StateRetired {
 		s.byName[fold(h.Name)] = e
 	}
-	if ek := h.Attestation.EKHash; ek != "" && (s.byEK[ek] == nil || !s.byEK[ek].ApprovedAt.After(h.ApprovedAt)) {
-		s.byEK[ek] = e
+	// An EK points at the host that has it now, or else at the latest that had it.
+	for _, ek := range eks(h) {
+		other := s.byEK[ek]
+		if mine, theirs := ek == h.Attestation.EKHash, other != nil && ek == other.Attestation.EKHash; other == nil ||
+			(mine && !theirs) || (mine == theirs && !other.ApprovedAt.After(h.ApprovedAt)) {
+			s.byEK[ek] = e
+		}
 	}
+}
+
+// eks lists every EK that a host has proved.
+func eks(h *protocol.Host) []string {
+	if h.Attestation.EKHash == "" {
+		return h.FormerEKs
+	}
+	return append(slices.Clone(h.FormerEKs), h.Attestation.EKHash)
 }
 
 // intern lets hosts share the text that most of them repeat.

@@ -36,7 +36,7 @@ func (s *Server) renewCertificate() {
 	if cert := s.cert.Load(); cert != nil {
 		leaf, now := cert.Leaf, s.Now()
 		life := min(leaf.NotAfter.Sub(leaf.NotBefore), s.ServerLifetime)
-		if now.After(leaf.NotBefore) && leaf.NotAfter.Sub(now) > life/2 && slices.Equal(leaf.AuthorityKeyId, s.CAs[0].Certificates[0].SubjectKeyId) &&
+		if leaf.NotBefore.Sub(now) < time.Hour && leaf.NotAfter.Sub(now) > life/2 && slices.Equal(leaf.AuthorityKeyId, s.CAs[0].Certificates[0].SubjectKeyId) &&
 			!slices.ContainsFunc(s.names, func(name string) bool { return leaf.VerifyHostname(name) != nil }) {
 			return
 		}
