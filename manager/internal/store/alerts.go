@@ -19,6 +19,11 @@ const (
 	AlertCA            = "ca-expiring"
 	AlertCRL           = "crl-expiring"
 	AlertBroker        = "broker"
+	AlertCertificate   = "manager-certificate"
+	AlertInflux        = "influxdb"
+	AlertAuditLog      = "audit-log"
+	AlertWebhook       = "webhook"
+	AlertFeed          = "feed"
 	AlertImageMap      = "image-map"
 	AlertRolloutHalted = "rollout-halted"
 )

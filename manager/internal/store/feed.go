@@ -2,6 +2,7 @@ package store
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"strings"
@@ -9,6 +10,9 @@ import (
 
 	"fleetidentity/internal/protocol"
 )
+
+// ErrCursorMoved reports that another replica got there first. Nothing was changed.
+var ErrCursorMoved = errors.New("the feed's cursor has moved")
 
 // Cursor is the place reached in the broker's feed. The store keeps every line
 // before it, so it is also a copy from which a restored broker can be refilled.
@@ -54,11 +58,11 @@ func (s *Store) FeedLines(ctx context.Context, after uint64, limit int) ([][]byt
 }
 
 // ApplyFeed applies the lines that follow from, and moves the cursor in the same
-// transaction. It does nothing if another replica has moved the cursor meanwhile,
-// and fails with [protocol.ErrBrokenChain] if the lines continue another history.
+// transaction. It fails with [protocol.ErrBrokenChain] if the lines continue another history.
 func (s *Store) ApplyFeed(ctx context.Context, from Cursor, lines [][]byte) error {
 	return s.write(ctx, func(t *txn) {
 		if t.cursor() != from {
+			t.ok(ErrCursorMoved)
 			return
 		}
 		for _, line := range lines {
@@ -67,9 +71,6 @@ func (s *Store) ApplyFeed(ctx context.Context, from Cursor, lines [][]byte) erro
 				return
 			}
 			e := decode[protocol.Event](t, raw)
-			if e.Version > protocol.JournalVersion {
-				t.ok(fmt.Errorf("the broker's feed is version %d and this fleet-manager knows only %d: upgrade fleet-manager", e.Version, protocol.JournalVersion))
-			}
 			if e.Host != nil {
 				e.HostID = e.Host.ID
 			}
@@ -162,11 +163,12 @@ func describe(e *protocol.Event) string {
 }
 
 // Rewind forgets the feed after seq, where a restored broker's history parted
-// from ours, unless the cursor has left from. Hosts return to their record at
+// from ours. Hosts return to their record at
 // seq, or become unknown; labels, the audit trail and bars stay.
 func (s *Store) Rewind(ctx context.Context, from Cursor, seq uint64) error {
 	return s.write(ctx, func(t *txn) {
 		if t.cursor() != from {
+			t.ok(ErrCursorMoved)
 			return
 		}
 		touched := column[string](t, `SELECT DISTINCT host_id FROM feed WHERE seq > $1`, seq)

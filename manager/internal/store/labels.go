@@ -16,7 +16,7 @@ type Labels map[string]string
 
 const (
 	maxLabels    = 32
-	maxLabelText = 63
+	maxLabelText = protocol.MaxText
 )
 
 var labelKey = regexp.MustCompile(`^[\pL\pN][\pL\pN._/-]*$`)
@@ -35,16 +35,18 @@ func ParseLabels(text string) (Labels, error) {
 		}
 		labels[key] = value
 	}
-	return labels, labels.check()
+	return labels, labels.check(nil)
 }
 
-func (l Labels) check() error {
+// check passes whatever is also in had: the broker allows more.
+func (l Labels) check(had Labels) error {
 	if len(l) > maxLabels {
 		return refuse("at most %d labels are allowed", maxLabels)
 	}
 	for key, value := range l {
-		switch {
-		case !labelKey.MatchString(key) || value == "" || value != protocol.Clean(value) || strings.ContainsAny(value, "=,"):
+		switch old, known := had[key]; {
+		case known && old == value:
+		case !labelKey.MatchString(key) || value == "" || value != protocol.Clean(value) || strings.Contains(value, ","):
 			return refuse("%q is not a label: write key=value, with commas between labels", strings.TrimSuffix(key+"="+value, "="))
 		case max(utf8.RuneCountInString(key), utf8.RuneCountInString(value)) > maxLabelText:
 			return refuse("the label %q has a key or value of more than %d characters", key, maxLabelText)
@@ -74,11 +76,23 @@ func (l Labels) Selects(h *Host) bool {
 
 // SetLabels replaces a host's labels.
 func (s *Store) SetLabels(ctx context.Context, actor, idOrName string, labels Labels) error {
-	if err := labels.check(); err != nil {
-		return err
-	}
+	return s.EditLabels(ctx, actor, idOrName, func(l Labels) {
+		clear(l)
+		maps.Copy(l, labels)
+	})
+}
+
+// EditLabels lets edit change a host's labels, with no other writer in between.
+func (s *Store) EditLabels(ctx context.Context, actor, idOrName string, edit func(Labels)) error {
 	return s.write(ctx, func(t *txn) {
-		if h := t.find(idOrName); t.err == nil && !maps.Equal(h.Labels, labels) {
+		h := t.find(idOrName)
+		if t.err != nil {
+			return
+		}
+		labels := Labels{}
+		maps.Copy(labels, h.Labels)
+		edit(labels)
+		if t.ok(labels.check(h.Labels)) && !maps.Equal(h.Labels, labels) {
 			t.change(h, func() { h.Labels = labels })
 			t.audit(Event{Type: EventLabelled, Actor: actor, HostID: h.ID, HostName: h.Name, Detail: labels.String()})
 		}

@@ -53,8 +53,7 @@ func (s *Store) MapVersion(ctx context.Context) (int64, error) {
 	return n, t.err
 }
 
-// ImageMap returns the image map, by MAC. No MAC is in it twice: a rollout maps
-// no host whose MAC another active host claims.
+// ImageMap returns the image map, in the order of the MACs, none of them twice.
 func (s *Store) ImageMap(ctx context.Context) ([]MapEntry, error) {
 	var entries []MapEntry
 	var e MapEntry

@@ -19,7 +19,7 @@ type Sample struct {
 type Report struct {
 	HostID      string
 	ConnectedAt time.Time // tells a host's streams apart: the newest counts
-	At          time.Time
+	At          time.Time // of its last message
 	Status      *Status
 	Samples     []Sample
 	Closed      bool

@@ -32,15 +32,23 @@ const (
 	MemberSkipped  = "skipped"
 )
 
+// The defaults of a [RolloutSpec].
+const (
+	DefaultFirstWave = 1
+	DefaultWaveSize  = 25
+	DefaultTimeout   = 15 * time.Minute
+	DefaultSettle    = time.Minute
+)
+
 // RolloutSpec is what an admin asks for. Zero numbers take the defaults.
 type RolloutSpec struct {
 	Image       string        `json:"image"`
 	Selector    Labels        `json:"selector"`   // empty selects every host
-	FirstWave   int           `json:"first_wave"` // 1; used until a host has come back healthy
-	WaveSize    int           `json:"wave_size"`  // 25
+	FirstWave   int           `json:"first_wave"` // used until a host has come back healthy
+	WaveSize    int           `json:"wave_size"`
 	MaxFailures int           `json:"max_failures"`
-	Timeout     time.Duration `json:"timeout_ns"` // 15 minutes, to come back healthy
-	Settle      time.Duration `json:"settle_ns"`  // 1 minute, for which it must stay so
+	Timeout     time.Duration `json:"timeout_ns"` // to come back healthy
+	Settle      time.Duration `json:"settle_ns"`  // for which it must stay so
 	Window      Window        `json:"window,omitempty"`
 }
 
@@ -69,10 +77,12 @@ type Member struct {
 	Since    time.Time `json:"since"`
 	Note     string    `json:"note,omitempty"`
 
-	Previous   string    `json:"previous,omitempty"` // its image in the map before
-	MapVersion int64     `json:"map_version,omitempty"`
-	BootID     string    `json:"boot_id,omitempty"`
-	GoodSince  time.Time `json:"good_since,omitzero"`
+	Previous     string    `json:"previous,omitempty"` // its image in the map before
+	MapVersion   int64     `json:"map_version,omitempty"`
+	BootID       string    `json:"boot_id,omitempty"`
+	FailedBefore []string  `json:"failed_before,omitempty"`
+	GoodBoot     string    `json:"good_boot,omitempty"`
+	GoodSince    time.Time `json:"good_since,omitzero"`
 }
 
 // An image version becomes a path and a tag in the boot server's files.
@@ -80,8 +90,8 @@ var imageVersion = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._+~-]{0,62}$`)
 
 func (spec *RolloutSpec) complete() error {
 	spec.Image, spec.Window = strings.TrimSpace(spec.Image), Window(strings.TrimSpace(string(spec.Window)))
-	spec.FirstWave, spec.WaveSize = cmp.Or(spec.FirstWave, 1), cmp.Or(spec.WaveSize, 25)
-	spec.Timeout, spec.Settle = cmp.Or(spec.Timeout, 15*time.Minute), cmp.Or(spec.Settle, time.Minute)
+	spec.FirstWave, spec.WaveSize = cmp.Or(spec.FirstWave, DefaultFirstWave), cmp.Or(spec.WaveSize, DefaultWaveSize)
+	spec.Timeout, spec.Settle = cmp.Or(spec.Timeout, DefaultTimeout), cmp.Or(spec.Settle, DefaultSettle)
 	switch {
 	case !imageVersion.MatchString(spec.Image):
 		return refuse("%q is not an image version: use up to 63 letters, digits and . _ + ~ -", spec.Image)
@@ -91,7 +101,7 @@ func (spec *RolloutSpec) complete() error {
 		return refuse("the failures, time-out and settling time must not be negative")
 	}
 	_, err := spec.Window.closes(time.Time{})
-	return cmp.Or(err, spec.Selector.check())
+	return cmp.Or(err, spec.Selector.check(nil))
 }
 
 // CreateRollout starts a rollout. It takes its hosts over from earlier rollouts.

@@ -7,31 +7,31 @@ import (
 	"slices"
 	"strings"
 	"time"
+
+	"fleetidentity/internal/agentpb"
 )
 
 // retryDeferred is how long a host whose reboot was held up is left in peace.
 const retryDeferred = time.Hour
 
-// CapReboot is the capability of an agent that can reboot its host.
-const CapReboot = "reboot"
-
 // StepRollouts moves every rollout on as far as it can go now.
 //
 // A host goes from waiting to mapped, is asked to reboot only once every boot
 // server has the map, and is asked once: the order names the boot that it ends.
-func (s *Store) StepRollouts(ctx context.Context) error {
+// Time before listeningSince is not held against a host, which had nobody to report to.
+func (s *Store) StepRollouts(ctx context.Context, listeningSince time.Time) error {
 	return s.write(ctx, func(t *txn) {
 		for _, r := range docs[Rollout](t, `SELECT doc FROM rollouts ORDER BY id`) {
 			if r.State == RolloutRunning || len(column[int](t, `SELECT 1 FROM counters WHERE kind = $1 AND name IN ($2, $3, $4)`,
 				memberKind(r.ID), MemberWaiting, MemberAsked, MemberDeferred)) > 0 {
-				t.step(r)
+				t.step(r, listeningSince)
 			}
 		}
 	})
 }
 
-func (t *txn) step(r *Rollout) {
-	t.eachMember(r, MemberAsked, "", 0, func(m *Member, h *Host) { t.judge(r, m, h) })
+func (t *txn) step(r *Rollout, listeningSince time.Time) {
+	t.eachMember(r, MemberAsked, "", 0, func(m *Member, h *Host) { t.judge(r, m, h, min(t.now.Sub(m.Since), t.now.Sub(listeningSince))) })
 	if r.State == RolloutHalted || r.State == RolloutCancelled {
 		return
 	}
@@ -122,7 +122,10 @@ func (t *txn) mapHost(r *Rollout, m *Member, h *Host, state, note string) {
 		// Else one host could choose the image of another, by claiming its address.
 		state, note = MemberSkipped, "shares its MAC address with another active host"
 	default:
-		m.Previous, m.BootID, m.GoodSince = h.Want.Image, h.Status.BootID, time.Time{}
+		m.Previous, m.BootID, m.GoodBoot, m.GoodSince = h.Want.Image, h.Status.BootID, "", time.Time{}
+		if m.FailedBefore = nil; h.Status.Image != r.Image {
+			m.FailedBefore = h.Status.FailedUnits
+		}
 		t.change(h, func() { h.Want.Image = r.Image })
 		m.MapVersion = t.count(mapSequence)
 	}
@@ -136,7 +139,7 @@ func (t *txn) ask(r *Rollout, m *Member, h *Host, closes time.Time) {
 	case !h.Online || closes.IsZero():
 		t.withdraw(m, h, MemberWaiting, "")
 		return
-	case !slices.Contains(h.Status.Capabilities, CapReboot):
+	case !slices.Contains(h.Status.Capabilities, agentpb.CapReboot):
 		t.setMember(m, MemberDeferred, "has an agent that cannot reboot it")
 		return
 	default:
@@ -151,24 +154,26 @@ func (t *txn) ask(r *Rollout, m *Member, h *Host, closes time.Time) {
 	t.setMember(m, MemberAsked, "")
 }
 
-// fault says why a host that has rebooted is not healthy on an image, or "".
-func (h *Host) fault(image string) string {
+// fault says why a host that has rebooted is not healthy on an image, or "". Units
+// that had failed under the old image are not the new one's doing.
+func (h *Host) fault(image string, failedBefore []string) string {
+	failed := slices.DeleteFunc(slices.Clone(h.Status.FailedUnits), func(unit string) bool { return slices.Contains(failedBefore, unit) })
 	switch {
 	case !h.Online:
-		return "did not come back"
+		return "is not back"
 	case h.Status.Image != image:
 		return fmt.Sprintf("came back with image %q", h.Status.Image)
-	case len(h.Status.FailedUnits) > 0:
-		return "has failed units: " + strings.Join(h.Status.FailedUnits, ", ")
-	case h.Status.SystemState != "running":
+	case len(failed) > 0:
+		return "has failed units: " + strings.Join(failed, ", ")
+	case h.Status.SystemState != "running" && h.Status.SystemState != "degraded":
 		return fmt.Sprintf("has systemd in the state %q", h.Status.SystemState)
 	}
 	return ""
 }
 
-func (t *txn) judge(r *Rollout, m *Member, h *Host) {
-	rebooted, late := h.Status.BootID != m.BootID, t.now.Sub(m.Since) > r.Timeout
-	fault := h.fault(r.Image)
+func (t *txn) judge(r *Rollout, m *Member, h *Host, waited time.Duration) {
+	rebooted, late := h.Status.BootID != m.BootID, waited > r.Timeout
+	fault := h.fault(r.Image, m.FailedBefore)
 	switch {
 	case h.Keys() == nil:
 		t.withdraw(m, h, MemberSkipped, "is no longer active")
@@ -180,16 +185,16 @@ func (t *txn) judge(r *Rollout, m *Member, h *Host) {
 	case !rebooted && h.Online:
 	case fault != "" && (late || rebooted && h.Status.Image != r.Image):
 		t.withdraw(m, h, MemberFailed, fault)
-	case fault != "" || m.GoodSince.Before(h.ConnectedAt):
-		// A new stream may be a new boot, so the settling time starts again.
-		if m.GoodSince = (time.Time{}); fault == "" {
-			m.GoodSince = slices.MaxFunc([]time.Time{t.now, h.ConnectedAt}, time.Time.Compare)
+	case fault != "":
+		if m.Note != fault {
+			m.GoodSince = time.Time{}
+			t.setMember(m, MemberAsked, fault)
 		}
-		if fault == "" && t.now.Sub(m.Since) > 2*r.Timeout+r.Settle {
-			t.withdraw(m, h, MemberFailed, "does not stay connected")
-			return
-		}
-		t.setMember(m, MemberAsked, "")
+	case m.GoodBoot != "" && m.GoodBoot != h.Status.BootID:
+		t.withdraw(m, h, MemberFailed, "rebooted again by itself")
+	case m.GoodSince.IsZero():
+		m.GoodSince, m.GoodBoot = h.LastSeen, h.Status.BootID
+		t.setMember(m, MemberAsked, "is settling")
 	case h.LastSeen.Sub(m.GoodSince) >= r.Settle:
 		t.endOrder(h)
 		t.setMember(m, MemberHealthy, "")
@@ -202,6 +207,7 @@ func (t *txn) revisit(r *Rollout, m *Member, h *Host) {
 	case h.Status.Image == r.Image:
 		m.BootID = ""
 		t.setMember(m, MemberAsked, "")
+	case !slices.Contains(h.Status.Capabilities, agentpb.CapReboot):
 	case t.now.Sub(m.Since) > retryDeferred || h.ConnectedAt.After(m.Since):
 		t.withdraw(m, h, MemberWaiting, "")
 	}

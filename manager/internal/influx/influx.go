@@ -1,0 +1,150 @@
+// Package influx sends hosts' samples to InfluxDB 1 or 2. [Writer.Add] never
+// waits; [Writer.Flush] sends. While InfluxDB is away the newest [MaxBuffered]
+// points are kept.
+package influx
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"net/url"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"fleetidentity/internal/protocol"
+	"fleetidentity/manager/internal/store"
+)
+
+const (
+	// MaxBuffered is about 50 MB: eight hours of 500 hosts.
+	MaxBuffered = 250_000
+	maxBatch    = 5000
+)
+
+// Config says where to write. With Org it is the version 2 API.
+type Config struct {
+	URL    string
+	Bucket string // the database, for version 1
+	Org    string
+	Token  string // USER:PASSWORD, for version 1
+}
+
+// Writer is safe for concurrent use, but for Flush.
+type Writer struct {
+	config Config
+	url    string
+	client *http.Client
+	batch  int
+
+	mu      sync.Mutex
+	lines   [][]byte
+	dropped int64
+}
+
+// New checks config. It does not connect.
+func New(config Config) (*Writer, error) {
+	u, err := url.Parse(config.URL)
+	if err != nil || u.Host == "" || u.Scheme != "http" && u.Scheme != "https" {
+		return nil, errors.New("InfluxDB's URL must be like http://HOST:8086")
+	}
+	path, query := "write", url.Values{"db": {config.Bucket}}
+	if config.Org != "" {
+		path, query = "api/v2/write", url.Values{"org": {config.Org}, "bucket": {config.Bucket}}
+	}
+	query.Set("precision", "ms")
+	u.RawQuery = query.Encode()
+	return &Writer{config: config, url: u.JoinPath(path).String(), batch: maxBatch, client: &http.Client{
+		Timeout: 30 * time.Second,
+		// A redirected POST becomes a GET, whose success would mean nothing.
+		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
+	}}, nil
+}
+
+// The line protocol cannot carry a backslash at the end of a tag, so none is sent.
+var escapeTag = strings.NewReplacer(`\`, `/`, `,`, `\,`, `=`, `\=`, ` `, `\ `)
+
+// Add queues one host's samples.
+func (w *Writer) Add(hostID, name string, samples []store.Sample) {
+	series := "fleet_host,host_id=" + hostID
+	if name = protocol.Clean(name); name != "" {
+		series += ",name=" + escapeTag.Replace(name)
+	}
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	for _, s := range samples {
+		w.lines = append(w.lines, fmt.Appendf(nil, "%s cpu=%.4f,memory=%.4f,rx=%.0f,tx=%.0f %d\n", series, s.CPU, s.Memory, s.Rx, s.Tx, s.Time.UnixMilli()))
+	}
+	w.trim()
+}
+
+func (w *Writer) trim() {
+	excess := max(0, len(w.lines)-MaxBuffered)
+	clear(w.lines[:excess])
+	w.lines, w.dropped = w.lines[excess:], w.dropped+int64(excess)
+}
+
+// Backlog returns how many points wait, and how many have been given up.
+func (w *Writer) Backlog() (waiting int, dropped int64) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return len(w.lines), w.dropped
+}
+
+// Flush sends all that waits. Sending a point twice is harmless: it overwrites itself.
+func (w *Writer) Flush(ctx context.Context) error {
+	for {
+		w.mu.Lock()
+		n := min(len(w.lines), w.batch)
+		batch := slices.Clone(w.lines[:n])
+		clear(w.lines[:n])
+		w.lines = w.lines[n:]
+		w.mu.Unlock()
+		if n == 0 {
+			return nil
+		}
+		code, err := w.post(ctx, bytes.Join(batch, nil))
+		if err == nil {
+			continue
+		}
+		w.mu.Lock()
+		if code == http.StatusBadRequest || code == http.StatusUnprocessableEntity {
+			w.dropped += int64(n) // would be refused again, such as for being too old
+		} else {
+			w.lines = append(batch, w.lines...)
+			w.trim()
+		}
+		w.mu.Unlock()
+		if code != http.StatusRequestEntityTooLarge || n == 1 {
+			return err
+		}
+		w.batch = n / 2
+	}
+}
+
+func (w *Writer) post(ctx context.Context, body []byte) (code int, err error) {
+	req, err := http.NewRequestWithContext(ctx, http.MethodPost, w.url, bytes.NewReader(body))
+	if err != nil {
+		return 0, err
+	}
+	req.Header.Set("Content-Type", "text/plain; charset=utf-8")
+	if user, password, pair := strings.Cut(w.config.Token, ":"); pair && w.config.Org == "" {
+		req.SetBasicAuth(user, password)
+	} else if w.config.Token != "" {
+		req.Header.Set("Authorization", "Token "+w.config.Token)
+	}
+	resp, err := w.client.Do(req)
+	if err != nil {
+		return 0, err
+	}
+	defer resp.Body.Close()
+	if resp.StatusCode/100 == 2 {
+		return resp.StatusCode, nil
+	}
+	reason, _ := io.ReadAll(io.LimitReader(resp.Body, 1024))
+	return resp.StatusCode, fmt.Errorf("InfluxDB answered %s: %s", resp.Status, protocol.Clean(string(reason)))
+}

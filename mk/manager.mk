@@ -1,0 +1,21 @@
+.PHONY: proto demo-console benchmark benchmark-manager soak
+
+$(TOOLS)/protoc-gen-go:      TOOL = google.golang.org/protobuf/cmd/protoc-gen-go@v1.36.12
+$(TOOLS)/protoc-gen-go-grpc: TOOL = google.golang.org/grpc/cmd/protoc-gen-go-grpc@v1.6.2
+
+# Needs protoc (Debian: protobuf-compiler). The result is committed.
+proto: $(TOOLS)/protoc-gen-go $(TOOLS)/protoc-gen-go-grpc
+	protoc --go_out=paths=source_relative:. --go-grpc_out=paths=source_relative:. internal/agentpb/agent.proto
+
+demo-console:
+	$(GOBUILD) -o bin/ ./broker/fleet-broker ./broker/fleetctl ./manager/fleet-manager
+	go build -o build/demo-console ./manager/demo
+	build/demo-console --bin bin
+
+benchmark: benchmark-manager
+benchmark-manager: $(TOOLS)/step-ca $(TOOLS)/step
+	go test -tags benchmark -run '^TestBenchmark' -count=1 -p 1 -v -timeout 15m ./manager/e2e ./manager/internal/store
+
+SOAK ?= 20m
+soak:
+	FLEET_SOAK=$(SOAK) go test -tags benchmark -run '^TestSoak' -count=1 -v -timeout 0 ./manager/e2e
