@@ -51,9 +51,13 @@ enable_unit() {
     $SYSTEMCTL -q --root "$initdir" add-wants "$2" "${1##*/}"
 }
 
-# dracut looks for the libraries of executable files only, unless told otherwise.
+# dracut looks for the libraries of executable files only.
 install_plugins() {
-    DRACUT_RESOLVE_DEPS=1 inst_libdir_file "$@"
+    local plugin
+    inst_libdir_file "$@"
+    for plugin; do
+        find "$initdir/usr" -type f -path "*/$plugin" -exec chmod +x {} +
+    done
 }
 
 install_commands() {
