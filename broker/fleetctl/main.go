@@ -67,7 +67,8 @@ func (a *app) root() *cobra.Command {
 	root.Example = "  export FLEETCTL_URL=https://broker.example.org:8444 FLEETCTL_CREDS=~/fleet-admin\n  fleetctl pending\n  fleetctl approve WORD WORD WORD WORD WORD WORD --name studio-7"
 	root.SilenceErrors, root.SilenceUsage = true, true
 	root.SetFlagErrorFunc(func(_ *cobra.Command, err error) error { return usageError{err} })
-	root.SetUsageTemplate(root.UsageTemplate() + "\n" + exitCodes + "\n")
+	// A group runs only to refuse a wrong command, so its usage leaves that form out.
+	root.SetUsageTemplate(strings.Replace(root.UsageTemplate(), "{{if .Runnable}}", "{{if and .Runnable (not .Annotations.group)}}", 1) + "\n" + exitCodes + "\n")
 	root.SetVersionTemplate("fleetctl {{.Version}}\n")
 
 	flags := root.PersistentFlags()
@@ -106,7 +107,7 @@ func walk(cmd *cobra.Command, visit func(*cobra.Command)) {
 
 // group returns a command that only holds others.
 func group(name, short string, commands ...*cobra.Command) *cobra.Command {
-	cmd := &cobra.Command{Use: name + " COMMAND", Short: short, Args: cobra.ArbitraryArgs}
+	cmd := &cobra.Command{Use: name, Short: short, Args: cobra.ArbitraryArgs, Annotations: map[string]string{"group": "yes"}}
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		var names []string
 		for _, sub := range cmd.Commands() {

@@ -75,13 +75,18 @@ func bindingFields(b protocol.Binding) fields {
 func machineFields(proved protocol.Attestation, said protocol.Context) fields {
 	f := fields{
 		{"Proof", join("; ", proofText[proved.Proof], proved.Note)}, {"Proved EK", proved.EKHash},
-		{"Model", join(" ", said.Vendor, said.Model)}, {"Serial", said.Serial}, {"UUID", said.UUID},
+		{"Model", model(said)}, {"Serial", said.Serial}, {"UUID", said.UUID},
 		{"MAC", said.MAC}, {"Switch port", join(" ", said.Switch, said.Port)},
 	}
 	if said.EKHash != proved.EKHash {
 		f = append(f, [2]string{"Claimed EK", said.EKHash})
 	}
 	return f
+}
+
+// model says "not set" once, where the firmware gives neither vendor nor model.
+func model(c protocol.Context) string {
+	return join(" ", slices.Compact([]string{c.Vendor, c.Model})...)
 }
 
 var proofText = map[protocol.Proof]string{

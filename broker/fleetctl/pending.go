@@ -27,7 +27,7 @@ Model, serial, MAC and switch port are the machine's own claims.`,
 			}
 			return list(a, waiting, "No machine is waiting.", "ID,WORDS,MODEL,SERIAL,MAC,SWITCH PORT,ADDRESS,PROOF,ASKED,NOTE", func(p *protocol.Pending) []string {
 				words, c := strings.Fields(p.Fingerprint), p.Context
-				return []string{p.ID, strings.Join(words[:min(2, len(words))], " ") + " ...", join(" ", c.Vendor, c.Model), c.Serial, c.MAC,
+				return []string{p.ID, strings.Join(words[:min(2, len(words))], " ") + " ...", model(c), c.Serial, c.MAC,
 					join(" ", c.Switch, c.Port), p.Address, string(p.Attestation.Proof), relative(p.RequestedAt), pendingNote(p)}
 			})
 		}),
