@@ -41,18 +41,15 @@ type command struct {
 }
 
 // Main runs the command and returns its exit code.
-func Main(args []string) int { return newCommand().main(args) }
+func Main(args []string) int { return Run(hostcmd.Machine(), args) }
 
-func newCommand() *command {
-	c := &command{Command: hostcmd.New("fleet-enrol", usage)}
+// Run is Main on any system.
+func Run(system hostcmd.System, args []string) int {
+	c := &command{Command: hostcmd.New(system, "fleet-enrol", usage)}
 	c.BoolVar(&c.json, "json", false, "")
 	c.BoolVar(&c.initramfs, "initramfs", false, "")
 	c.StringVar(&c.port, "interface", "", "")
 	c.DurationVar(&c.wait, "wait", 35*time.Second, "") // a switch announces itself every 30 s
-	return c
-}
-
-func (c *command) main(args []string) int {
 	return c.Run(args, func(ctx context.Context, word string) error {
 		if c.port == "" {
 			c.port = c.Kernel.Interface

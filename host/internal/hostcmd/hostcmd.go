@@ -68,12 +68,22 @@ var (
 	ErrAlert = errors.New("needs attention")
 )
 
-// Command is one run of a host command.
-type Command struct {
-	*flag.FlagSet
+// System is what surrounds a command.
+type System struct {
 	Out, Err   io.Writer
 	LinkStatus string // fleet-link's status file
 	WakeLink   func() error
+}
+
+// Machine returns the real system.
+func Machine() System {
+	return System{Out: os.Stdout, Err: os.Stderr, LinkStatus: status.Path, WakeLink: status.Wake}
+}
+
+// Command is one run of a host command.
+type Command struct {
+	*flag.FlagSet
+	System
 
 	// These are set by Run, before it calls its function.
 	URL, CA string
@@ -83,10 +93,9 @@ type Command struct {
 	usage string
 }
 
-// New returns a command that has the common flags and writes to the process's own output.
-func New(name, usage string) *Command {
-	c := &Command{FlagSet: flag.NewFlagSet(name, flag.ContinueOnError), Out: os.Stdout, Err: os.Stderr, usage: usage}
-	c.LinkStatus, c.WakeLink = status.Path, status.Wake
+// New returns a command that has the common flags.
+func New(system System, name, usage string) *Command {
+	c := &Command{FlagSet: flag.NewFlagSet(name, flag.ContinueOnError), System: system, usage: usage}
 	c.SetOutput(io.Discard)
 	c.StringVar(&c.URL, "url", "", "")
 	c.StringVar(&c.CA, "ca", "", "")

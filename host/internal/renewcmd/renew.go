@@ -41,16 +41,15 @@ type command struct {
 }
 
 // Main runs the command and returns its exit code.
-func Main(args []string) int { return newCommand().main(args) }
+func Main(args []string) int { return Run(hostcmd.Machine(), args) }
 
-func newCommand() *command {
-	c := &command{Command: hostcmd.New("fleet-renew", usage)}
+// Run is Main on any system.
+func Run(system hostcmd.System, args []string) int {
+	c := &command{Command: hostcmd.New(system, "fleet-renew", usage)}
 	c.BoolVar(&c.force, "force", false, "")
 	c.StringVar(&c.dir, "service", "", "")
-	return c
+	return c.Run(args, c.renew)
 }
-
-func (c *command) main(args []string) int { return c.Run(args, c.renew) }
 
 func (c *command) renew(ctx context.Context, word string) error {
 	if word != "" {

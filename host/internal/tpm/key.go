@@ -67,9 +67,9 @@ func (k *Key) Sign(_ io.Reader, digest []byte, _ crypto.SignerOpts) (signature [
 		return nil, fmt.Errorf("a digest of %d bytes is too weak to sign", len(digest))
 	}
 	err = k.tpm.Do(func(s *Session) error {
-		// One command in the usual case. It fails if the key has moved since it was read.
-		if signature, err = s.sign(k, k.slot, digest); err == nil || errors.Is(err, ErrBusy) {
-			return err
+		// One command in the usual case. It fails if the key has moved, or a killed run left no room.
+		if signature, err = s.sign(k, k.slot, digest); err == nil {
+			return nil
 		}
 		slot, err := s.find(k)
 		if err == nil {

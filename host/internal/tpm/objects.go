@@ -49,6 +49,9 @@ type object struct {
 // object returns nil if, and only if, the TPM says that the handle is empty.
 func (s *Session) object(handle tpm2.TPMHandle) (*object, error) {
 	rsp, err := tpm2.ReadPublic{ObjectHandle: handle}.Execute(s.wire)
+	if err == nil && len(rsp.QualifiedName.Buffer) == 0 {
+		err = errors.New("the answer is incomplete")
+	}
 	switch {
 	case errors.Is(err, tpm2.TPMRCHandle):
 		return nil, nil

@@ -1,0 +1,164 @@
+//go:build realparts && !noenrol
+
+package identity_test
+
+import (
+	"bytes"
+	"crypto/sha256"
+	"fmt"
+	"math/rand/v2"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+
+	"fleetidentity/broker/brokertest"
+	"fleetidentity/host/internal/identity"
+	"fleetidentity/host/internal/tpm"
+	"fleetidentity/host/internal/tpm/tpmtest"
+	"fleetidentity/internal/protocol"
+	"fleetidentity/internal/trust"
+)
+
+func onSwtpm(t *testing.T, s *tpmtest.Swtpm, opts brokertest.Options) *rig {
+	s.Start()
+	r := rigOn(t, s.Chip, opts)
+	r.tpm = func() *tpm.TPM { return &tpm.TPM{Path: s.Socket} }
+	return r
+}
+
+func tool(t *testing.T, s *tpmtest.Swtpm, name string, args ...string) []byte {
+	t.Helper()
+	cmd := exec.Command(name, args...)
+	cmd.Env = append(os.Environ(), "TPM2TOOLS_TCTI=cmd:socat - UNIX-CONNECT:"+s.Socket)
+	var stderr bytes.Buffer
+	cmd.Stderr = &stderr
+	out, err := cmd.Output()
+	if err != nil {
+		t.Fatalf("%s: %v: %s%s", name, err, out, &stderr)
+	}
+	return out
+}
+
+func TestRealUncleanShutdowns(t *testing.T) {
+	s := tpmtest.NewSwtpm(t)
+	r := onSwtpm(t, s, brokertest.Options{})
+	r.enrol()
+	random := rand.New(rand.NewPCG(1, 1))
+	cutShort := 0
+	for i := range 50 {
+		if i%2 == 0 {
+			r.act(protocol.ActRotate)
+		} else {
+			r.broker.Advance(19 * day)
+		}
+		// The kill races one command, so it can land inside it.
+		left, killed := random.IntN(map[bool]int{true: 80, false: 18}[i%2 == 0]), make(chan struct{})
+		delay := time.Duration(random.IntN(500)) * time.Microsecond
+		r.chip.Hook = func(_ tpmtest.Command, run func() ([]byte, error)) ([]byte, error) {
+			if left--; left == -1 {
+				time.AfterFunc(delay, func() { s.Kill(); close(killed) })
+			} else if left < -1 {
+				<-killed
+			}
+			return run()
+		}
+		socket := r.tpm
+		r.tpm = r.chip.TPM
+		if _, err := r.try(timer); err != nil {
+			cutShort++
+		}
+		if left < 0 {
+			<-killed
+		}
+		r.tpm, r.chip.Hook = socket, nil
+		s.Kill()
+		s.Start()
+		r.bootable()
+		r.sync(timer)
+		r.healthy()
+	}
+	equal(t, "approvals", r.approvals, 1)
+	equal(t, "failures counted towards a lockout", r.chip.Failures(), 0)
+	if t.Logf("%d of 50 shutdowns cut a run short", cutShort); cutShort < 25 {
+		t.Fail()
+	}
+}
+
+func TestRealToolsReadTheLayout(t *testing.T) {
+	s := tpmtest.NewSwtpm(t)
+	r := onSwtpm(t, s, brokertest.Options{})
+	r.enrol()
+	tool(t, s, "tpm2_changeauth", "-c", "owner", "secret")
+	r.sync(identity.Goal{Force: true})
+	pair := r.healthy()
+	padded := make([]byte, tpm.MaxCertificate)
+	copy(padded, pair.Certificate.Raw)
+	for _, index := range []string{"0x01800100", "0x01800101"} {
+		equal(t, index, bytes.Equal(tool(t, s, "tpm2_nvread", index), padded), true)
+	}
+	spki := filepath.Join(s.Dir, "spki")
+	described := tool(t, s, "tpm2_readpublic", "-c", "0x81000100", "-f", "der", "-o", spki)
+	equal(t, "key", bytes.Equal(must(os.ReadFile(spki)), pair.Key.SPKI()), true)
+	equal(t, "attributes", bytes.Contains(described, []byte("fixedtpm|fixedparent|sensitivedataorigin|userwithauth|noda|sign")), true)
+	equal(t, "objects left loaded", len(r.chip.Loaded()), 0)
+}
+
+// manufacture gives a TPM an RSA EK and its certificate, and returns the vendor's chain.
+func manufacture(t *testing.T, s *tpmtest.Swtpm) (roots []string) {
+	ca := t.TempDir()
+	for name, text := range map[string]string{
+		"setup.conf":   "create_certs_tool = swtpm_localca\ncreate_certs_tool_config = @/localca.conf\ncreate_certs_tool_options = @/options\n",
+		"localca.conf": "statedir = @\nsigningkey = @/signkey.pem\nissuercert = @/issuercert.pem\ncertserial = @/certserial\n",
+		"options":      "--platform-manufacturer Test\n--platform-version 1\n--platform-model Test\n",
+	} {
+		text = strings.ReplaceAll(strings.Replace(text, "swtpm_localca", must(exec.LookPath("swtpm_localca")), 1), "@", ca)
+		if err := os.WriteFile(filepath.Join(ca, name), []byte(text), 0o600); err != nil {
+			t.Fatal(err)
+		}
+	}
+	tool(t, s, "swtpm_setup", "--tpm2", "--tpmstate", s.Dir, "--create-ek-cert", "--config", filepath.Join(ca, "setup.conf"))
+	return []string{filepath.Join(ca, "swtpm-localca-rootca-cert.pem"), filepath.Join(ca, "issuercert.pem")}
+}
+
+func TestRealAttestation(t *testing.T) {
+	rotateAndWipe := func(r *rig, kind string, want protocol.Proof) {
+		ek := must(r.tpm().EK())
+		equal(r, "EK", ek.Kind, kind)
+		old := r.enrol().Key.ID()
+		proved := r.record().Attestation
+		equal(r, fmt.Sprintf("proof (%s)", proved.Note), proved.Proof, want)
+		equal(r, "hash", proved.EKHash, ek.Hash)
+		r.act(protocol.ActRotate)
+		r.sync(timer)
+		equal(r, "rotated", r.healthy().Key.ID() != old, true)
+		equal(r, "proof after a rotation", r.record().Attestation.Proof, want)
+		// Clearing removes the persisted EK, which is then derived again.
+		wipeAndReplace(r)
+		equal(r, "proof after a wipe", r.record().Attestation.Proof, want)
+		equal(r, "objects left loaded", len(r.chip.Loaded()), 0)
+	}
+	t.Run("RSA with a vendor's certificate", func(t *testing.T) {
+		s := tpmtest.NewSwtpm(t)
+		rotateAndWipe(onSwtpm(t, s, brokertest.Options{EKRoots: manufacture(t, s)}), "RSA-2048", protocol.ProofVendor)
+	})
+	t.Run("RSA with its chain in NV", func(t *testing.T) {
+		s := tpmtest.NewSwtpm(t)
+		chain := manufacture(t, s)
+		r := onSwtpm(t, s, brokertest.Options{EKRoots: chain[:1]})
+		r.chip.Define(0x01C00100, must(trust.DecodePEM(must(os.ReadFile(chain[1]))))[0].Raw, "")
+		rotateAndWipe(r, "RSA-2048", protocol.ProofVendor)
+	})
+	t.Run("ECC, invited", func(t *testing.T) {
+		s := tpmtest.NewSwtpm(t)
+		r := onSwtpm(t, s, brokertest.Options{})
+		// The hash is the one that other tools find.
+		spki := filepath.Join(s.Dir, "ek")
+		tool(t, s, "tpm2_createek", "-G", "ecc", "-c", filepath.Join(s.Dir, "ctx"), "-f", "der", "-u", spki)
+		hash := fmt.Sprintf("%x", sha256.Sum256(must(os.ReadFile(spki))))
+		r.ok(r.broker.Admin(protocol.AdminInvite, protocol.Invite{Invitations: []protocol.Invitation{{EKHash: hash}}}, nil))
+		rotateAndWipe(r, "P-256", protocol.ProofInvited)
+	})
+}
