@@ -15,7 +15,7 @@ import (
 // The choices of the review form's field "identity".
 const (
 	identityNew   = "new"
-	identityWas   = "was"   // replace the host that had this TPM
+	identityWas   = "was"   // replace the host in the field "was", which had this TPM
 	identityOther = "other" // replace the host in the field "replace"
 )
 
@@ -83,27 +83,33 @@ func (v *visit) approve() error {
 	if err != nil {
 		return v.done("/queue", err, "")
 	}
-	approval, err := v.approval(entry)
+	approval, err := v.approval()
 	var host protocol.Host
 	if err == nil {
 		approval.Words = words
 		host, err = v.broker().Approve(v.ctx, entry.ID, approval)
 	}
 	if err != nil {
-		v.showReview(v.refuse(err), entry, v.field("identity"))
+		identity := v.field("identity")
+		if protocol.CodeOf(err) == protocol.CodeWasHost {
+			identity = ""
+		}
+		v.showReview(v.refuse(err), entry, identity)
 		return nil
 	}
 	return v.changed("/queue", nil, "Approved "+host.Name+".")
 }
 
-func (v *visit) approval(entry protocol.Pending) (a protocol.Approval, err error) {
+// approval takes the former host from the form, so that a choice counts only
+// if the admin was shown it.
+func (v *visit) approval() (a protocol.Approval, err error) {
 	a.Override = v.field("override")
-	switch identity := v.field("identity"); {
-	case identity == identityNew:
-		a.NewHost = entry.Was != nil
-	case identity == identityWas && entry.Was != nil:
-		a.Replace = entry.Was.ID
-	case identity == identityOther:
+	switch v.field("identity") {
+	case identityNew:
+		a.NewHost = v.field("was") != ""
+	case identityWas:
+		a.Replace = v.field("was")
+	case identityOther:
 		if a.Replace = v.field("replace"); a.Replace == "" {
 			return a, badInput("name the host that this machine replaces")
 		}

@@ -15,11 +15,13 @@ const alertsOnFleetPage = 3
 var (
 	hostFlags  = []string{store.FlagOnline, store.FlagOffline, store.FlagAlerting}
 	hostStates = []string{protocol.StateActive, protocol.StateRevoked, protocol.StateRetired, protocol.StateUnknown}
+	hostProofs = []protocol.Proof{protocol.ProofNone, protocol.ProofUnknown, protocol.ProofInvited, protocol.ProofVendor}
 )
 
 type fleetView struct {
 	Search, Show, Image, Labels string // the filters, as typed
 	Shows, Images               []string
+	Proofs                      []protocol.Proof
 
 	Counts store.Counts
 	Alerts []*store.Alert
@@ -30,7 +32,7 @@ type fleetView struct {
 func (v *visit) fleetPage() (err error) {
 	view := fleetView{
 		Search: v.field("q"), Show: v.field("show"), Image: v.field("image"), Labels: v.field("labels"),
-		Shows: slices.Concat(hostFlags, hostStates),
+		Shows: slices.Concat(hostFlags, hostStates), Proofs: hostProofs,
 	}
 	if view.Counts, err = v.Store.Counts(v.ctx); err != nil {
 		return err
@@ -56,6 +58,8 @@ func (v *visit) hosts(view fleetView) (page store.HostPage, err error) {
 	q := store.HostQuery{Search: view.Search, Image: view.Image, After: v.r.FormValue("from")}
 	if slices.Contains(hostFlags, view.Show) {
 		q.Flag = view.Show
+	} else if slices.Contains(hostProofs, protocol.Proof(view.Show)) {
+		q.Proof = protocol.Proof(view.Show)
 	} else {
 		q.State = view.Show
 	}

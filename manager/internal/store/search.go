@@ -17,6 +17,7 @@ const (
 	termFlag  = "f:"
 	termImage = "i:"
 	termLabel = "l:"
+	termProof = "p:"
 	termWord  = "w:"
 
 	termInvitation      = "A:"
@@ -41,6 +42,7 @@ type HostQuery struct {
 	State  string // protocol.StateActive, ...
 	Flag   string
 	Image  string // the one it runs
+	Proof  protocol.Proof
 	Labels Labels
 	After  string // HostPage.Next of the page before
 	Limit  int    // 50 if 0
@@ -95,7 +97,7 @@ func (h *Host) terms() []string {
 	if h.ID == "" {
 		return nil
 	}
-	terms := []string{termAll, termState + h.State}
+	terms := []string{termAll, termState + h.State, termProof + string(h.Attestation.Proof)}
 	if h.State == protocol.StateActive {
 		terms = append(terms, termFlag+map[bool]string{true: FlagOnline, false: FlagOffline}[h.Online])
 		if len(h.Alerts) > 0 {
@@ -124,7 +126,7 @@ func (q HostQuery) prefixes() []string {
 	for _, word := range words(protocol.Clean(q.Search)) {
 		all = append(all, termWord+word)
 	}
-	exact := []string{termState + q.State, termFlag + q.Flag, termImage + q.Image}
+	exact := []string{termState + q.State, termFlag + q.Flag, termImage + q.Image, termProof + string(q.Proof)}
 	for key, value := range q.Labels {
 		exact = append(exact, termLabel+key+"="+value)
 	}

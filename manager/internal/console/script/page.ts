@@ -16,7 +16,7 @@ function load(url: string, body?: FormData): Promise<XMLHttpRequest> {
 /** Takes a region's contents from the answer, keeping ticks and focus. */
 function swap(region: HTMLElement, answer: XMLHttpRequest): void {
   if (answer.responseURL.startsWith(`${location.origin}/signin`)) location.assign(answer.responseURL);
-  const fresh = answer.responseXML?.getElementById(region.id);
+  const fresh = answer.responseXML?.querySelector(`#${region.id}, #failure`);
   document.getElementById("offline")!.hidden = Boolean(fresh);
   if (!fresh) return;
   localise(fresh);
@@ -41,13 +41,21 @@ async function follow(region: HTMLElement): Promise<never> {
   }
 }
 
+/** A double tap must not start two rollouts, or answer an approval with "not found". */
+function once(form: HTMLFormElement, event: Event): void {
+  if (form.method !== "post") return;
+  if (form.ariaBusy) return event.preventDefault();
+  form.ariaBusy = "true";
+  setTimeout(() => (form.ariaBusy = null), 5000);
+}
+
 localise(document);
 document.querySelectorAll<HTMLElement>("[data-live]").forEach(follow);
 
 document.addEventListener("submit", async (event) => {
   const form = event.target as HTMLFormElement;
   const region = document.getElementById(event.submitter?.dataset.into ?? "");
-  if (!region) return;
+  if (!region) return once(form, event);
   event.preventDefault();
   region.ariaBusy = "true";
   swap(region, await load(form.action, new FormData(form, event.submitter)));

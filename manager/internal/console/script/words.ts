@@ -49,6 +49,7 @@ boxes.forEach((box, at) => {
     advance(at + Math.min(typed.length - 2, filled.length - 1));
   });
   box.addEventListener("focus", () => box.select());
+  if (document.activeElement === box) box.select(); // autofocus may have come first
   box.addEventListener("blur", () => {
     settle(box);
     offers.replaceChildren();

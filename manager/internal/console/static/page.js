@@ -12,7 +12,7 @@ function load(url, body) {
 function swap(region, answer) {
     if (answer.responseURL.startsWith(`${location.origin}/signin`))
         location.assign(answer.responseURL);
-    const fresh = answer.responseXML?.getElementById(region.id);
+    const fresh = answer.responseXML?.querySelector(`#${region.id}, #failure`);
     document.getElementById("offline").hidden = Boolean(fresh);
     if (!fresh)
         return;
@@ -39,13 +39,21 @@ async function follow(region) {
             swap(region, await load(region.dataset.live));
     }
 }
+function once(form, event) {
+    if (form.method !== "post")
+        return;
+    if (form.ariaBusy)
+        return event.preventDefault();
+    form.ariaBusy = "true";
+    setTimeout(() => (form.ariaBusy = null), 5000);
+}
 localise(document);
 document.querySelectorAll("[data-live]").forEach(follow);
 document.addEventListener("submit", async (event) => {
     const form = event.target;
     const region = document.getElementById(event.submitter?.dataset.into ?? "");
     if (!region)
-        return;
+        return once(form, event);
     event.preventDefault();
     region.ariaBusy = "true";
     swap(region, await load(form.action, new FormData(form, event.submitter)));

@@ -41,6 +41,8 @@ boxes.forEach((box, at) => {
         advance(at + Math.min(typed.length - 2, filled.length - 1));
     });
     box.addEventListener("focus", () => box.select());
+    if (document.activeElement === box)
+        box.select();
     box.addEventListener("blur", () => {
         settle(box);
         offers.replaceChildren();

@@ -1,0 +1,102 @@
+//go:build benchmark
+
+package console
+
+import (
+	"fmt"
+	"slices"
+	"testing"
+	"time"
+
+	"fleetidentity/broker/brokertest"
+	"fleetidentity/internal/protocol"
+	"fleetidentity/manager/internal/store"
+	"fleetidentity/manager/internal/store/storetest"
+)
+
+const (
+	smallFleet, largeFleet = 1000, 100_000
+	rounds                 = 41
+	target                 = 2.0
+)
+
+// busyFleet returns an admin of n hosts. Each was invited and is in a rollout,
+// half are online, a tenth have an alert and a tenth are revoked. Only the
+// store knows them: no page asks the broker about an enrolled host.
+func busyFleet(t *testing.T, n int) *user {
+	st := storetest.Open(t)
+	var events []protocol.Event
+	var reports []*store.Report
+	for i := range n {
+		host, now := storetest.Record(i), time.Now()
+		switch i % 10 {
+		case 3:
+			host.Alert = &protocol.Alert{Code: "dot1x-refused", Message: "refused"}
+		case 5:
+			host.State = protocol.StateRevoked
+		}
+		invitation := protocol.Invitation{EKHash: host.ID + host.ID, Binding: host.Binding, State: protocol.InvitationUsed, HostID: host.ID}
+		events = append(events, protocol.Event{Type: protocol.EventApproved, Actor: "admin", Host: &host, Invitations: []protocol.Invitation{invitation}})
+		if i%2 == 0 {
+			reports = append(reports, &store.Report{HostID: host.ID, ConnectedAt: now, At: now, Status: &store.Status{BootID: "1", Image: "v1"}})
+		}
+	}
+	for i := range store.RingSize {
+		reports[0].Samples = append(reports[0].Samples, store.Sample{Time: time.Unix(int64(60*i), 0), CPU: 0.5})
+	}
+	storetest.Feed(t, st, events...)
+	storetest.Must(t, st.Record(t.Context(), "replica", reports))
+	must(st.CreateRollout(t.Context(), "admin", store.RolloutSpec{Image: "v2"}))
+
+	r := serve(t, brokertest.Start(t, brokertest.Options{}), st)
+	for range 20 {
+		ask(r.broker.NewHost())
+	}
+	return r.admin("ada")
+}
+
+// TestBenchmarkPages prints the median time of each page in both fleets, asked
+// by turns. Each query fills as many rows in the one as in the other.
+func TestBenchmarkPages(t *testing.T) {
+	fleets := [2]*user{busyFleet(t, smallFleet), busyFleet(t, largeFleet)}
+	worst := 0.0
+	measure := func(name string, paths [2]string) {
+		var times [2][]time.Duration
+		for range rounds {
+			for i, u := range fleets {
+				start := time.Now()
+				page := u.get(paths[i])
+				times[i] = append(times[i], time.Since(start))
+				page.says()
+			}
+		}
+		small, large := slices.Sorted(slices.Values(times[0]))[rounds/2], slices.Sorted(slices.Values(times[1]))[rounds/2]
+		ratio := large.Seconds() / small.Seconds()
+		worst = max(worst, ratio)
+		fmt.Printf("%-52s %7.2f ms %7.2f ms %6.2f\n", name, 1000*small.Seconds(), 1000*large.Seconds(), ratio)
+	}
+	fmt.Printf("%-52s %10d %10d %6s\n", "page, by hosts in the fleet", smallFleet, largeFleet, "ratio")
+	for _, path := range []string{
+		"/queue", "/queue/deny", "/queue/invited", "/admins", "/alerts",
+		"/hosts", "/hosts?q=desk", "/hosts?q=desk-000777", "/hosts?q=52:54:00:00:03:09", "/hosts?q=nothing", "/hosts?q=room+10",
+		"/hosts?show=online", "/hosts?show=alerting", "/hosts?show=revoked", "/hosts?image=v1", "/hosts?labels=site=south",
+		"/hosts?q=workstation&show=online&labels=site=north", "/hosts?show=online&labels=site=south", "/hosts/desk-000000",
+		"/invitations", "/invitations?state=used", "/invitations?q=A000777",
+		"/rollouts", "/rollouts/1", "/rollouts/1?show=waiting", "/rollouts/1?show=failed", "/rollouts/new?image=v3&labels=site=north",
+		"/audit", "/audit?type=approved", "/audit?actor=admin", "/audit?host=desk-000777", "/audit?actor=ada&type=approved",
+		"/audit?host=desk-000777&type=approved", "/audit?actor=admin&type=booted",
+	} {
+		measure(path, [2]string{path, path})
+	}
+	for _, path := range []string{"/hosts", "/invitations", "/rollouts/1", "/audit"} {
+		paths := [2]string{path, path}
+		for i, n := range []int{smallFleet, largeFleet} {
+			for range n / 100 {
+				paths[i] = fleets[i].get(paths[i]).nextPage()
+			}
+		}
+		measure(path+", halfway through", paths)
+	}
+	verdict := map[bool]string{true: "met", false: "MISSED"}[worst <= target]
+	fmt.Printf("console: the worst page is %.2f times as slow; the target of %.0f is %s\n", worst, target, verdict)
+}

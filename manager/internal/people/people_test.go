@@ -1,0 +1,313 @@
+package people
+
+import (
+	"net/url"
+	"path/filepath"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	wire "github.com/go-webauthn/webauthn/protocol"
+
+	"fleetidentity/internal/protocol"
+	"fleetidentity/manager/internal/people/peopletest"
+	"fleetidentity/manager/internal/store/storetest"
+)
+
+var origin = &url.URL{Scheme: "https", Host: "fleet.example.org"}
+
+// A site is two replicas on one database. Every ceremony begins on a and ends on b.
+type site struct {
+	*testing.T
+	*People
+	a, b  *Passkeys
+	ahead time.Duration
+}
+
+func newSite(t *testing.T, source string) *site {
+	s := &site{T: t}
+	for _, replica := range []**Passkeys{&s.a, &s.b} {
+		s.People = New(storetest.OpenAt(t, source))
+		s.Now = func() time.Time { return time.Now().Add(s.ahead) }
+		*replica = must(s.Passkeys(t.Context(), origin))
+	}
+	return s
+}
+
+func must[T any](value T, err error) T {
+	if err != nil {
+		panic(err)
+	}
+	return value
+}
+
+func (s *site) register(key *peopletest.Passkey, link, name string) (string, error) {
+	options, state, err := s.a.BeginRegistration(s.Context(), link, name)
+	if err != nil {
+		return "", err
+	}
+	return s.b.FinishRegistration(s.Context(), state, "phone", key.Create(options))
+}
+
+func (s *site) challenge(key *peopletest.Passkey) (state string, answer []byte) {
+	options, state, err := s.a.BeginSignIn()
+	storetest.Must(s, err)
+	return state, key.Get(options)
+}
+
+func (s *site) signIn(key *peopletest.Passkey) (string, error) {
+	state, answer := s.challenge(key)
+	return s.b.FinishSignIn(s.Context(), state, answer)
+}
+
+// admin is a person with one passkey and a session.
+type admin struct {
+	Session
+	key   *peopletest.Passkey
+	token string
+}
+
+func (s *site) join(link string) admin {
+	key := peopletest.New(s, origin)
+	token := must(s.register(key, link, ""))
+	return admin{must(s.Session(s.Context(), token)), key, token}
+}
+
+func (s *site) admin(name string) admin { return s.join(must(s.Link(s.Context(), name, false))) }
+
+// refused returns a check of a call's results, for an error that mentions why.
+func (s *site) refused(why string) func(any, error) {
+	return func(_ any, err error) {
+		s.Helper()
+		if protocol.CodeOf(err) == "" || !strings.Contains(err.Error(), why) {
+			s.Errorf("got %v, want a refusal with %q", err, why)
+		}
+	}
+}
+
+func (s *site) rows(table string) (n int) {
+	storetest.Must(s, s.db.QueryRow(`SELECT count(*) FROM `+table).Scan(&n))
+	return n
+}
+
+// winners runs the attempts at once and counts those that succeed.
+func winners(attempts ...func() (string, error)) int32 {
+	var won atomic.Int32
+	var group sync.WaitGroup
+	for _, attempt := range attempts {
+		group.Go(func() {
+			if _, err := attempt(); err == nil {
+				won.Add(1)
+			}
+		})
+	}
+	group.Wait()
+	return won.Load()
+}
+
+// cases run on SQLite here, and on PostgreSQL in postgres_test.go.
+var cases = map[string]func(*site){
+	"the first link makes one admin": func(s *site) {
+		link, other := must(s.FirstLink(s.Context())), must(s.FirstLink(s.Context()))
+		key := peopletest.New(s, origin)
+		s.refused("name")(s.register(key, link, " "))
+		must(s.register(key, link, " Ada\nL "))
+		if who := must(s.Session(s.Context(), must(s.signIn(key)))); who.Name != "Ada L" {
+			s.Errorf("signed in as %q", who.Name)
+		}
+		s.refused("link")(s.register(peopletest.New(s, origin), link, "Bo"))
+		s.refused("link")(s.register(peopletest.New(s, origin), other, "Bo"))
+		if again := must(s.FirstLink(s.Context())); again != "" {
+			s.Error("there is a first link though there is an admin")
+		}
+	},
+	"of first links used at once, one wins": func(s *site) {
+		var attempts []func() (string, error)
+		for i, name := range []string{"a", "b", "c", "d"} {
+			options, state, err := s.a.BeginRegistration(s.Context(), must(s.FirstLink(s.Context())), name)
+			storetest.Must(s, err)
+			answer, replica := peopletest.New(s, origin).Create(options), []*Passkeys{s.a, s.b}[i%2]
+			attempts = append(attempts, func() (string, error) { return replica.FinishRegistration(s.Context(), state, "", answer) })
+		}
+		if won := winners(attempts...); won != 1 || s.rows("people") != 1 {
+			s.Errorf("%d won, and there are %d admins", won, s.rows("people"))
+		}
+	},
+	"a link from the command line ends the first link": func(s *site) {
+		first := must(s.FirstLink(s.Context()))
+		must(s.Link(s.Context(), "ada", false))
+		s.refused("link")(s.Invitee(s.Context(), first))
+	},
+	"a challenge is answered once": func(s *site) {
+		state, answer := s.challenge(s.admin("ada").key)
+		onA := func() (string, error) { return s.a.FinishSignIn(s.Context(), state, answer) }
+		onB := func() (string, error) { return s.b.FinishSignIn(s.Context(), state, answer) }
+		if won := winners(onA, onB, onA, onB); won != 1 {
+			s.Errorf("one answer made %d sessions", won)
+		}
+	},
+	"an answer needs its own fresh state": func(s *site) {
+		key := s.admin("ada").key
+		state, answer := s.challenge(key)
+		another, _ := s.challenge(key)
+		_, registering, _ := s.a.BeginRegistration(s.Context(), must(s.Link(s.Context(), "bo", false)), "")
+		s.refused("challenge")(s.b.FinishSignIn(s.Context(), another, answer))
+		for _, bad := range []string{"", registering, "AAAAAAAA" + state[8:]} {
+			s.refused("try again")(s.b.FinishSignIn(s.Context(), bad, answer))
+		}
+		s.ahead = CeremonyLifetime
+		s.refused("too long")(s.b.FinishSignIn(s.Context(), state, answer))
+	},
+	"both ceremonies check the origin, RP ID and user": func(s *site) {
+		ada, link := s.admin("ada"), must(s.Link(s.Context(), "bo", false))
+		for _, spoil := range []func(*peopletest.Passkey){
+			func(k *peopletest.Passkey) { k.Origin = "https://other.example.org" },
+			func(k *peopletest.Passkey) { k.Origin += ":8443" },
+			func(k *peopletest.Passkey) { k.Origin = "http://" + origin.Host },
+			func(k *peopletest.Passkey) { k.RPID = "example.org" },
+			func(k *peopletest.Passkey) { k.Flags = wire.FlagUserPresent },
+			func(k *peopletest.Passkey) { k.Flags = wire.FlagUserVerified },
+			func(k *peopletest.Passkey) { k.Flags |= wire.FlagBackupState },
+		} {
+			known, fresh := *ada.key, peopletest.New(s, origin)
+			spoil(&known)
+			spoil(fresh)
+			s.refused("was refused")(s.signIn(&known))
+			s.refused("was refused")(s.register(fresh, link, ""))
+		}
+		s.join(link) // the failures used nothing up
+	},
+	"a passkey speaks only for its person": func(s *site) {
+		ada, bo := s.admin("ada"), s.admin("bo")
+		wrongHandle, wrongKey := *ada.key, *ada.key
+		wrongHandle.UserHandle, wrongKey.Key = bo.key.UserHandle, bo.key.Key
+		s.refused("was refused")(s.signIn(&wrongHandle))
+		s.refused("was refused")(s.signIn(&wrongKey))
+		s.refused("not registered")(s.signIn(peopletest.New(s, origin)))
+		s.refused("registered already")(s.register(&wrongKey, must(s.DeviceLink(s.Context(), bo.Session)), ""))
+	},
+	"a counter must grow once it has started": func(s *site) {
+		key := s.admin("ada").key
+		for _, key.Counter = range []uint32{0, 0, 5, 1 << 31} {
+			must(s.signIn(key))
+		}
+		for _, key.Counter = range []uint32{1 << 31, 6, 0} {
+			s.refused("copied")(s.signIn(key))
+		}
+	},
+	"a visitor leaves nothing behind": func(s *site) {
+		for range 20 {
+			s.refused("not registered")(s.signIn(peopletest.New(s, origin)))
+			s.refused("link")(s.register(peopletest.New(s, origin), "guess", "x"))
+		}
+		if n := s.rows("people") + s.rows("people_challenges") + s.rows("people_sessions") + s.rows("people_links"); n != 0 {
+			s.Errorf("%d rows were stored", n)
+		}
+	},
+	"sessions and links run out and are swept": func(s *site) {
+		ada := s.admin("ada")
+		own, invitation := must(s.DeviceLink(s.Context(), ada.Session)), must(s.Invite(s.Context(), ada.Session, "bo"))
+		s.ahead = FreshFor
+		if !ada.Fresh || must(s.Session(s.Context(), ada.token)).Fresh {
+			s.Error("a session must be fresh at first and not later")
+		}
+		s.refused("link")(s.Invitee(s.Context(), own))
+		s.ahead = SessionLifetime
+		s.refused("signed out")(s.Session(s.Context(), ada.token))
+		must(s.Invitee(s.Context(), invitation))
+		s.ahead = 2 * LinkLifetime
+		s.refused("link")(s.Invitee(s.Context(), invitation))
+		must(s.signIn(ada.key))
+		if n := s.rows("people_challenges") + s.rows("people_sessions") + s.rows("people_links"); n != 2 {
+			s.Errorf("%d rows are left, want one session and its challenge", n)
+		}
+	},
+	"an invitation cannot take an admin's name": func(s *site) {
+		ada := s.admin("ada")
+		stale, link := must(s.Invite(s.Context(), ada.Session, "Bo")), must(s.Invite(s.Context(), ada.Session, "bo"))
+		s.refused("link")(s.Invitee(s.Context(), stale))
+		token := must(s.register(peopletest.New(s, origin), link, "ada"))
+		if who := must(s.Session(s.Context(), token)); who.Name != "Bo" {
+			s.Errorf("the invitee is %q", who.Name)
+		}
+		s.refused("already")(s.Invite(s.Context(), ada.Session, " BO "))
+	},
+	"removal ends sessions, passkeys and links": func(s *site) {
+		ada, bo := s.admin("ada"), s.admin("bo")
+		invitation := must(s.Invite(s.Context(), bo.Session, "cy"))
+		options, state, err := s.a.BeginRegistration(s.Context(), must(s.DeviceLink(s.Context(), bo.Session)), "")
+		storetest.Must(s, err)
+		s.refused("yourself")(nil, s.Remove(s.Context(), bo.Session, "BO"))
+		storetest.Must(s, s.Remove(s.Context(), ada.Session, "bo"))
+		s.refused("signed out")(s.Session(s.Context(), bo.token))
+		s.refused("not registered")(s.signIn(bo.key))
+		s.refused("link")(s.Invitee(s.Context(), invitation))
+		s.refused("link")(s.b.FinishRegistration(s.Context(), state, "", peopletest.New(s, origin).Create(options)))
+		s.refused("no admin")(nil, s.Remove(s.Context(), ada.Session, "bo"))
+	},
+	"a second passkey can remove the first": func(s *site) {
+		phone, bo := s.admin("ada"), s.admin("bo")
+		laptop := s.join(must(s.DeviceLink(s.Context(), phone.Session)))
+		if list := must(s.List(s.Context())); len(list) != 2 || len(list[0].Passkeys) != 2 {
+			s.Errorf("the list is %+v", list)
+		}
+		s.refused("only your own")(s.RemovePasskey(s.Context(), laptop.Session, laptop.Passkey))
+		s.refused("only your own")(s.RemovePasskey(s.Context(), bo.Session, phone.Passkey))
+		must(s.RemovePasskey(s.Context(), laptop.Session, phone.Passkey))
+		s.refused("signed out")(s.Session(s.Context(), phone.token))
+		must(s.Session(s.Context(), laptop.token))
+	},
+	"recovery keeps passkeys unless it resets": func(s *site) {
+		ada := s.admin("ada")
+		s.admin("ADA")
+		must(s.signIn(ada.key))
+		link := must(s.Link(s.Context(), "ada", true))
+		s.refused("not registered")(s.signIn(ada.key))
+		must(s.register(ada.key, link, ""))
+		s.refused("signed out")(s.Session(s.Context(), ada.token))
+	},
+}
+
+func TestSQLite(t *testing.T) {
+	for name, run := range cases {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			run(newSite(t, filepath.Join(t.TempDir(), "manager.db")))
+		})
+	}
+}
+
+func TestOrigin(t *testing.T) {
+	for typed, want := range map[string]string{
+		"https://Fleet.Example.org:443/": "https://fleet.example.org",
+		"https://fleet.example.org:8443": "https://fleet.example.org:8443",
+		"http://localhost:8080":          "http://localhost:8080",
+		"http://fleet.example.org":       "need https",
+		"http://notlocalhost":            "need https",
+		"https://192.0.2.1":              "not an IP address",
+		"https://[::1]:8443":             "not an IP address",
+		"https://example.org/fleet":      "give only",
+		"https://ada@example.org":        "give only",
+		"fleet.example.org":              "give only",
+	} {
+		got, err := Origin(typed)
+		if err == nil && got.String() != want || err != nil && !strings.Contains(err.Error(), want) {
+			t.Errorf("%s: got %v, %v; want %s", typed, got, err, want)
+		}
+	}
+}
+
+func FuzzOpen(f *testing.F) {
+	k := must(New(storetest.Open(f)).Passkeys(f.Context(), origin))
+	_, state, err := k.BeginSignIn()
+	storetest.Must(f, err)
+	f.Add(state[1:])
+	f.Add(state)
+	f.Fuzz(func(t *testing.T, state string) {
+		if _, err := k.open(wire.CreateCeremony, state); err == nil {
+			t.Errorf("%q passes for a registration, and none was begun", state)
+		}
+	})
+}
