@@ -71,13 +71,14 @@ func (c *Client) Keep(ctx context.Context, lease *Lease) *Lease {
 		lease = nil
 		c.Apply(nil)
 	}
-	for ctx.Err() == nil {
+	for pause := time.Second; ctx.Err() == nil; {
 		if lease != nil {
 			lease = c.extend(ctx, lease)
 		} else if lease = c.acquire(ctx); lease != nil {
 			c.Apply(lease)
 		} else {
-			c.sleepUntil(ctx, c.now()+time.Second)
+			c.sleepUntil(ctx, c.now()+pause)
+			pause = slowestRetry
 		}
 	}
 	return lease

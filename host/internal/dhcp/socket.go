@@ -86,8 +86,10 @@ func (s *socket) receive(ctx context.Context, wait time.Duration) (*dhcpv4.DHCPv
 	n, _, err := s.raw.ReadFrom(buf)
 	if errors.Is(err, os.ErrDeadlineExceeded) {
 		return nil, nil
+	} else if err != nil {
+		return nil, err
 	}
-	return unframe(buf[:n]), err
+	return unframe(buf[:n]), nil
 }
 
 // frame wraps a message in a broadcast from 0.0.0.0, with no UDP checksum.

@@ -67,7 +67,7 @@ func newPair(p *identity.Pair) (*pair, error) {
 	key, err := p.Key.TSS2()
 	return &pair{
 		Credentials: supplicant.Credentials{Identity: p.HostID, Chain: trust.EncodePEM(p.TLS().Certificate...), Key: key},
-		hostID:      p.HostID, keyID: p.Key.ID(), serial: trust.Serial(p.Certificate),
+		name:        p.Certificate.Subject.CommonName, hostID: p.HostID, keyID: p.Key.ID(), serial: trust.Serial(p.Certificate),
 		notBefore: p.Certificate.NotBefore, notAfter: p.NotAfter,
 	}, err
 }

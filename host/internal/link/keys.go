@@ -16,8 +16,8 @@ import (
 // pair is a key and its certificate.
 type pair struct {
 	supplicant.Credentials
-	hostID, keyID, serial string
-	notBefore, notAfter   time.Time
+	name, hostID, keyID, serial string
+	notBefore, notAfter         time.Time
 }
 
 func (p *pair) is(other *pair) bool {

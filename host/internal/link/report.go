@@ -30,7 +30,7 @@ func (k *keeper) publish() {
 	r.Detail, r.Alert = screen.State, k.shelved
 	r.Dot1X, r.MACsec = !k.args.NoDot1X, !k.args.NoDot1X && !k.args.NoMACsec
 	if pair := k.keys.any(); pair != nil {
-		r.HostID, r.HostNQN = pair.hostID, nqn.Host(k.args.NQNPrefix, pair.hostID)
+		r.Name, r.HostID, r.HostNQN = pair.name, pair.hostID, nqn.Host(k.args.NQNPrefix, pair.hostID)
 	}
 	if p := k.foremost(); p != nil {
 		r.Port, r.MAC = p.Name, p.MAC.String()

@@ -116,13 +116,16 @@ func Listen(ctx context.Context, link nic.Link, report func(Neighbour)) error {
 	buf := make([]byte, 9216)
 	for {
 		n, _, err := conn.ReadFrom(buf)
-		if ctx.Err() != nil {
+		switch {
+		case ctx.Err() != nil:
 			return nil
-		} else if err != nil && !errors.Is(err, unix.ENETDOWN) { // the socket works again once the port is up
+		case errors.Is(err, unix.ENETDOWN): // the socket works again once the port is up
+		case err != nil:
 			return fmt.Errorf("listen for LLDP on %s: %w", link.Name, err)
-		}
-		if neighbour, err := Decode(buf[:n]); err == nil {
-			report(neighbour)
+		default:
+			if neighbour, err := Decode(buf[:n]); err == nil {
+				report(neighbour)
+			}
 		}
 	}
 }

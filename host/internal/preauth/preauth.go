@@ -46,16 +46,21 @@ type port struct {
 
 // Start brings the network up in the background, on the port that only names (by
 // name or MAC address), or on all wired ports if only is "". It needs
-// CAP_NET_ADMIN and CAP_NET_RAW. The caller must call Close.
+// CAP_NET_ADMIN and CAP_NET_RAW. It returns once it knows the ports that exist.
+// The caller must call Close.
 func Start(only string, log *slog.Logger) *Network {
 	ctx, stop := context.WithCancel(context.Background())
 	n := &Network{log: log, only: only, stop: stop, ports: map[int]*port{}, changed: make(chan struct{})}
+	listed := make(chan struct{})
+	markListed := sync.OnceFunc(func() { close(listed) })
 	n.work.Go(func() {
-		if err := nic.Watch(ctx, n.follow); err != nil {
+		defer markListed()
+		if err := nic.Watch(ctx, func(links []nic.Link) { n.follow(links); markListed() }); err != nil {
 			log.Error("pre-auth network stopped", "error", err)
 		}
 		n.follow(nil)
 	})
+	<-listed
 	return n
 }
 
@@ -188,7 +193,7 @@ func (n *Network) Waiting() string {
 	case len(ports) == 0 && n.only != "":
 		return fmt.Sprintf("this machine has no wired network port %s", n.only)
 	case len(ports) == 0:
-		return "no wired network port was found"
+		return "no wired network port has appeared"
 	case ports[0].lease != nil:
 		return ""
 	case ports[0].link.Carrier:

@@ -55,6 +55,7 @@ type Status struct {
 	DNS    []netip.Addr `json:"dns,omitempty"`
 	Domain string       `json:"domain,omitempty"`
 
+	Name    string `json:"name,omitempty"` // the certificate's common name
 	HostID  string `json:"host_id,omitempty"`
 	HostNQN string `json:"hostnqn,omitempty"`
 	// Serial and NotAfter are those of the certificate that 802.1X last accepted.

@@ -1,0 +1,60 @@
+package link
+
+import (
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"fleetidentity/host/internal/cmdline"
+	"fleetidentity/host/internal/status"
+)
+
+func TestNoCheckIsSkippedForWantOfAnArgument(t *testing.T) {
+	all := []string{"rd.fleet.target=nas", "rd.fleet.subsystem=nqn.2020-01.a:b", "rd.fleet.roothash=" + strings.Repeat("0", 64), "rd.fleet.hashoffset=4096", "rd.dot1x.radius_name=r"}
+	check := func(line string) error {
+		args, err := cmdline.Parse(line)
+		if err != nil {
+			t.Fatal(err)
+		}
+		return complete(args)
+	}
+	for _, word := range all {
+		name, _, _ := strings.Cut(word, "=")
+		if err := check(strings.Replace(strings.Join(all, " "), word, "", 1)); err == nil || !strings.HasSuffix(err.Error(), "lacks "+name+"=") {
+			t.Errorf("without %s: %v", name, err)
+		}
+	}
+	equal(t, "with all", check(strings.Join(all, " ")), nil)
+	equal(t, "open", check(strings.Join(all[:4], " ")+" rd.dot1x=0"), nil)
+}
+
+func TestStatusCommand(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "status.json")
+	for state, code := range map[status.State]int{status.Up: 0, status.Refused: exitDown} {
+		equal(t, "write", status.Write(path, status.Status{State: state, Dot1X: true, Detail: "a\x1bb"}), nil)
+		var out strings.Builder
+		equal(t, "exit status", printStatus(&out, path, false), code)
+		if !strings.Contains(out.String(), "detail      a b\nprotection  802.1X, not encrypted\n") {
+			t.Error(out.String())
+		}
+	}
+}
+
+func TestStageCopiesWhatLinksPointTo(t *testing.T) {
+	root := t.TempDir()
+	for path, text := range map[string]string{fileList: "/lib/libx.so.1\n", "lib/libx.so.1.2": "library", "usr/lib/" + unit: "unit"} {
+		path = filepath.Join(root, path)
+		equal(t, "mkdir", os.MkdirAll(filepath.Dir(path), 0o755), nil)
+		equal(t, "write", os.WriteFile(path, []byte(text), 0o755), nil)
+	}
+	if err := stage(root); err == nil || !strings.Contains(err.Error(), "libx.so.1") {
+		t.Errorf("with a file missing: %v", err)
+	}
+	equal(t, "link", os.Symlink("libx.so.1.2", filepath.Join(root, "lib/libx.so.1")), nil)
+	equal(t, "stage", stage(root), nil)
+	for path, want := range map[string]string{ownRoot + "/lib/libx.so.1": "library", "run/" + unit: "unit"} {
+		got, _ := os.ReadFile(filepath.Join(root, path))
+		equal(t, path, string(got), want)
+	}
+}
