@@ -4,7 +4,7 @@ PREFIX ?= /usr
 BIN    ?= bin
 UNITDIR   = $(DESTDIR)$(PREFIX)/lib/systemd/system
 DRACUTDIR = $(DESTDIR)$(PREFIX)/lib/dracut/modules.d
-HOST_COMMANDS = fleet-host $(notdir $(wildcard host/fleet-agent host/fleet-hostapi))
+HOST_COMMANDS = fleet-host fleet-agent fleet-hostapi
 
 .PHONY: build-host install-host install-dracut uki build-bench bench-vm image-packages
 
@@ -17,7 +17,7 @@ install-host:
 	install -D -t $(DESTDIR)$(PREFIX)/bin $(addprefix $(BIN)/,$(HOST_COMMANDS))
 	for name in enrol renew link; do ln -sf fleet-host $(DESTDIR)$(PREFIX)/bin/fleet-$$name; done
 	install -D -m 644 -t $(UNITDIR) $(wildcard host/*/*.service host/*/*.timer)
-	for rule in $(wildcard host/*/*.rules); do install -D -m 644 -t $(DESTDIR)$(PREFIX)/share/polkit-1/rules.d $$rule; done
+	install -D -m 644 -t $(DESTDIR)$(PREFIX)/share/polkit-1/rules.d $(wildcard host/*/*.rules)
 
 install-dracut:
 	install -D -t $(DESTDIR)$(PREFIX)/lib/fleet/noenrol $(BIN)/noenrol/fleet-host
@@ -41,7 +41,7 @@ image-packages:
 # The bench has its own copies, which no other build replaces under a running scenario.
 build-bench: BIN = build/vm/bin
 build-bench: build-host
-	$(GOBUILD) -o $(BIN)/ ./broker/fleet-broker ./broker/fleetctl ./simtest/vm/control
+	$(GOBUILD) -o $(BIN)/ ./broker/fleet-broker ./broker/fleetctl ./manager/fleet-manager ./simtest/vm/control
 	ln -sf fleet-host $(BIN)/fleet-enrol
 
 # SCENARIO=name runs the tests whose names begin so, in any letter case.

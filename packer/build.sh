@@ -9,7 +9,7 @@ export LC_ALL=C
 
 here=$(dirname "$(realpath "$0")")
 cd "$here/.."
-cache=${XDG_CACHE_HOME:-$HOME/.cache}/fleet-identity
+cache=${FLEET_INITRAMFS_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/fleet-identity/initramfs}
 
 # shellcheck source=packer/check.sh
 . "$here/check.sh"
@@ -37,7 +37,7 @@ overlay "$builder" "$box"
 overlay "$(realpath "$root")" "$box/build/root"
 cp -a "$work/stage/." "$box"
 cp -a "$work/stage" "$here/steps" "$box/build"
-mkdir -p "$box"/build/{out,extra,initramfs,site/etc/fleet} "$cache/initramfs"
+mkdir -p "$box"/build/{out,extra,initramfs,site/etc/fleet} "$cache"
 [[ $ROOT_TREE ]] || cp -r "$here/root/." "$box/build/extra"
 [[ -z $ROOT_EXTRA ]] || cp -r --remove-destination "$ROOT_EXTRA/." "$box/build/extra"
 cp "$SIGNING_KEY" "$box/build/signing.key"
@@ -46,7 +46,7 @@ cp "$SIGNING_CERT" "$box/build/signing.pem"
 openssl crl2pkcs7 -nocrl -certfile "$CA_CHAIN" | openssl pkcs7 -print_certs |
 	sed -n '/^-----BEGIN/,/^-----END/p' >"$box/build/site/etc/fleet/ca.pem"
 echo "$SOURCE_DATE_EPOCH" >"$box/build/site/etc/fleet/build-time"
-mount --bind "$cache/initramfs" "$box/build/initramfs"
+mount --bind "$cache" "$box/build/initramfs"
 mount --rbind /dev "$box/dev"
 mount -t proc proc "$box/proc"
 

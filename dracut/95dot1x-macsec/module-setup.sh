@@ -106,10 +106,11 @@ install_verity() {
 
 # dracut's own plymouth module would add Pango and every GPU driver. The
 # firmware's frame buffer is enough for text, and needs no driver at all.
+# With the DRM renderer present, Plymouth would not fall back to it.
 install_splash() {
     local fonts=/usr/share/fonts
     inst_multiple plymouthd plymouth
-    install_plugins plymouth/{script,label-freetype,details}.so plymouth/renderers/{drm,frame-buffer}.so
+    install_plugins plymouth/{script,label-freetype,details}.so plymouth/renderers/frame-buffer.so
     inst_simple $fonts/truetype/dejavu/DejaVuSans.ttf $fonts/Plymouth.ttf
     inst_simple $fonts/truetype/dejavu/DejaVuSansMono-Bold.ttf $fonts/Plymouth-monospace.ttf
     local file

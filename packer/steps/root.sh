@@ -22,10 +22,10 @@ ln -s /run/fleet/resolv.conf etc
 cp -a /usr/lib/modules/. usr/lib/modules
 rm -rf /build/stage/usr/lib/{dracut,fleet/noenrol}
 for layer in stage site extra; do
-	tar -C "/build/$layer" -c . | tar -x --keep-directory-symlink --no-overwrite-dir
+	tar -C "/build/$layer" --owner=0 --group=0 -c . | tar -x --keep-directory-symlink --no-overwrite-dir
 done
 for unit in fleet-renew.timer ${MANAGER:+fleet-agent.service} fleet-hostapi.service; do
-	[[ ! -e usr/lib/systemd/system/$unit ]] || systemctl --quiet --root=. enable "$unit"
+	systemctl --quiet --root=. enable "$unit"
 done
 
 image=/build/out/root.img

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"path/filepath"
 	"strings"
+	"syscall"
 	"testing"
 	"time"
 
@@ -37,7 +38,7 @@ type Site struct {
 	Broker  *Process // see StartBroker
 	CA      string   // the fleet's CA chain, a PEM file
 	TFTP    string   // the boot server's folder
-	BootMap string   // dnsmasq's --dhcp-hostsdir, for a map of hosts to images
+	BootMap string   // the folder for fleet-manager's --dnsmasq-map
 
 	began   time.Time
 	dnsmasq *Process
@@ -52,9 +53,10 @@ func NewSite(t *testing.T, options Options) *Site {
 	check(t, err)
 	s := &Site{namespace: newNamespace(t), began: time.Now()}
 	s.CA, s.TFTP, s.BootMap = s.path("broker/ca.pem"), s.path("tftp"), s.path("bootmap")
-	s.Run("mkdir", s.TFTP, s.BootMap)
+	s.Run("mkdir", s.TFTP)
 	s.Run("openssl", "pkey", "-in", firmwareKey, "-passin", "pass:snakeoil", "-out", "db.key")
 	s.wire()
+	s.startDnsmasq()
 	s.Host = s.NewMachine()
 	s.Run(Bin("fleet-broker"), "init", "--dir", "broker", "--name", BrokerName, "--name", Services)
 	if !options.BuiltinCA {
@@ -96,17 +98,21 @@ route add 10.77.2.0/24 via 10.77.0.2
 		"configure system hostname floor-2\nconfigure lldp portidsubtype ifname\nconfigure lldp tx-interval 2\n"))
 }
 
-// serveBoot starts DHCP, DNS and PXE afresh, with file as the UKI of each host
-// that BootMap does not name.
-func (s *Site) serveBoot(file string) {
-	if s.dnsmasq != nil {
-		s.dnsmasq.Kill()
-	}
+func (s *Site) startDnsmasq() {
 	s.dnsmasq = s.Start("dnsmasq", "dnsmasq", "--no-daemon", "--conf-file=/dev/null", "--no-resolv", "--no-hosts", "--no-ping",
 		"--leasefile-ro", "--dhcp-authoritative", "--dhcp-range=10.77.1.100,10.77.1.199,1h",
 		"--local=/fleet.internal/", "--host-record="+BrokerName+","+Services,
-		"--enable-tftp", "--tftp-root="+s.TFTP, "--dhcp-boot="+file, "--dhcp-hostsdir="+s.BootMap)
-	s.dnsmasq.Expect("TFTP root is")
+		"--enable-tftp", "--tftp-root="+s.TFTP, "--dhcp-optsfile="+write(s.t, s.path("default-image"), ""),
+		"--dhcp-hostsfile="+write(s.t, s.BootMap+"/hosts", ""), "--dhcp-optsfile="+write(s.t, s.BootMap+"/options", ""))
+	s.dnsmasq.Expect("read .*default-image")
+}
+
+// serveBoot makes file the UKI of each host that BootMap does not name.
+func (s *Site) serveBoot(file string) {
+	write(s.t, s.path("default-image"), "option:bootfile-name,"+file+"\n")
+	s.dnsmasq.read = len(s.dnsmasq.Output())
+	check(s.t, s.dnsmasq.cmd.Process.Signal(syscall.SIGHUP))
+	s.dnsmasq.Expect("read .*default-image")
 }
 
 func (s *Site) startStepCA() {
