@@ -54,7 +54,7 @@ func TestLinkComesBack(t *testing.T) {
 	for name, fault := range map[string]func(*world){
 		"cable pulled":     func(w *world) { w.cable(1, false); w.pass(time.Minute); w.cable(1, true) },
 		"supplicant crash": func(w *world) { w.processes[1].say(supplicant.Event{Kind: supplicant.Exited}) },
-		"supplicant hang":  func(w *world) { w.do(func() { w.processes[1].hung = true }); w.pass(hangLimit) },
+		"supplicant hang":  func(w *world) { w.do(func() { w.processes[1].hung = true }); w.pass(hangLimit + 2*pollEvery) },
 		"switch restart":   func(w *world) { w.do(func() { w.processes[1].peer = false }); w.pass(pollEvery) },
 		"MACsec down":      func(w *world) { w.do(func() { macsec(w).Up = false }) },
 		"encryption off":   func(w *world) { w.do(func() { macsec(w).Encrypts = false }) },

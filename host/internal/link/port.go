@@ -49,7 +49,7 @@ type session struct {
 	asking    time.Time // when we began to ask for an exchange, or zero
 	nextStart time.Time
 	starts    int
-	heard     time.Time
+	unheard   int // polls since it last said anything; a stall of the whole machine adds one
 	nextPoll  time.Time
 
 	macsecKeys      int
@@ -141,7 +141,7 @@ func (k *keeper) admitted() *port {
 
 func (k *keeper) begin(p *port, pair *pair) {
 	ctx, cancel := context.WithCancel(context.Background())
-	s := &session{cancel: cancel, offered: pair, heard: time.Now()}
+	s := &session{cancel: cancel, offered: pair, nextPoll: after(pollEvery)}
 	post := k.poster(ctx)
 	var err error
 	if s.process, err = k.sys.supplicant(p.Link, pair.Credentials, func(e supplicant.Event) { post(func() { k.hear(p, s, e) }) }); err != nil {
@@ -190,7 +190,7 @@ func (k *keeper) complain(p *port, f *fault) {
 
 // hear takes in what a supplicant reports.
 func (k *keeper) hear(p *port, s *session, e supplicant.Event) {
-	s.heard = time.Now()
+	s.unheard = 0
 	switch e.Kind {
 	case supplicant.Ready:
 		s.ready, s.nextStart = true, time.Time{}
@@ -260,11 +260,11 @@ func (k *keeper) accept(p *port, s *session) {
 
 // advance does what time and the state of the interfaces ask of a session.
 func (k *keeper) advance(p *port, s *session) {
-	if due(s.heard.Add(hangLimit)) {
-		k.crashed(p, s, "it does not answer")
-		return
-	}
-	if s.ready && due(s.nextPoll) {
+	if due(s.nextPoll) {
+		if s.unheard++; s.unheard > int(hangLimit/pollEvery) {
+			k.crashed(p, s, "it does not answer")
+			return
+		}
 		s.Poll()
 		s.nextPoll = after(pollEvery)
 	}

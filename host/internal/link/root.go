@@ -72,7 +72,7 @@ func (h *host) connect(ctx context.Context, s status.Status, way errand, try int
 	})
 	if err == nil {
 		h.log.Info("root", "state", "connected", "device", device)
-		err = rootdisk.Verity{RootHash: h.args.RootHash, HashOffset: h.args.HashOffset}.Open(ctx, device)
+		err = rootdisk.Verity{RootHash: h.args.RootHash, HashOffset: h.args.HashOffset}.Open(device)
 	}
 	if err != nil {
 		return errors.Join(err, rootdisk.Disconnect(h.args.Subsystem))

@@ -27,10 +27,21 @@ type Watcher struct {
 	neighbours map[int]lldp.Neighbour // by interface index
 }
 
-// Watch listens until ctx ends. It configures nothing. Without CAP_NET_RAW it
-// learns no switch port, and logs why at debug level.
+// New returns a watcher that knows the machine, and no switch port until Listen.
+func New() *Watcher {
+	return &Watcher{info: dmi.Read(os.DirFS(dmi.Dir)), changed: make(chan struct{}, 1), neighbours: map[int]lldp.Neighbour{}}
+}
+
+// Watch is New and Listen.
 func Watch(ctx context.Context, log *slog.Logger) *Watcher {
-	w := &Watcher{info: dmi.Read(os.DirFS(dmi.Dir)), changed: make(chan struct{}, 1), neighbours: map[int]lldp.Neighbour{}}
+	w := New()
+	w.Listen(ctx, log)
+	return w
+}
+
+// Listen listens in the background until ctx ends. It configures nothing. Without
+// CAP_NET_RAW it learns no switch port, and logs why at debug level.
+func (w *Watcher) Listen(ctx context.Context, log *slog.Logger) {
 	background := func(f func() error) {
 		go func() {
 			if err := f(); err != nil {
@@ -49,7 +60,6 @@ func Watch(ctx context.Context, log *slog.Logger) *Watcher {
 			}
 		})
 	})
-	return w
 }
 
 func (w *Watcher) learn(link nic.Link, n lldp.Neighbour) {

@@ -2,7 +2,10 @@ package rootdisk
 
 import (
 	"bytes"
+	"crypto/sha256"
+	"encoding/binary"
 	"errors"
+	"fmt"
 	"testing"
 	"testing/fstest"
 )
@@ -17,13 +20,38 @@ func TestFirstNamespaceSkipsLocalDrivesAndHiddenPaths(t *testing.T) {
 	}
 }
 
-// A false target chooses every byte of the superblock.
+// disk returns two blocks of data, a superblock and a tree of one block.
+func disk(change func(*superblock)) ([]byte, Verity) {
+	s := superblock{Version: 1, HashType: 1, DataBlockSize: 512, HashBlockSize: 512, DataBlocks: 2, SaltSize: 1, Salt: [256]byte{7}}
+	copy(s.Signature[:], "verity")
+	copy(s.Algorithm[:], "sha256")
+	change(&s)
+	image := make([]byte, 4*512)
+	_, _ = binary.Encode(image[1024:], binary.LittleEndian, s)
+	return image, Verity{RootHash: fmt.Sprintf("%x", sha256.Sum256(append([]byte{7}, image[1536:]...))), HashOffset: 1024}
+}
+
+// A false target chooses every byte of the disk. It gets the true table or none.
 func FuzzSuperblock(f *testing.F) {
-	f.Add([]byte(nil))
-	f.Add(append([]byte("verity\x00\x00\x01\x00\x00\x00\x01\x00\x00\x000123456789abcdefsha256"), append(make([]byte, 26), append([]byte("\x00\x10\x00\x00\x00\x10\x00\x00"), make([]byte, 440)...)...)...))
-	f.Fuzz(func(t *testing.T, disk []byte) {
-		if err := (Verity{RootHash: "00"}).check(bytes.NewReader(disk)); !errors.Is(err, ErrWrongImage) {
-			t.Errorf("got %v", err)
+	image, v := disk(func(*superblock) {})
+	want := "1 d d 512 512 2 3 sha256 " + v.RootHash + " 07"
+	if got, err := v.parameters(bytes.NewReader(image), "d"); got != want {
+		f.Fatalf("got %q, %v", got, err)
+	}
+	f.Add(image[:1100])
+	for _, change := range []func(*superblock){
+		func(s *superblock) { s.DataBlocks = 1 },
+		func(s *superblock) { s.DataBlockSize, s.DataBlocks = 1024, 1 },
+		func(s *superblock) { s.Salt[0]++ },
+		func(s *superblock) { s.SaltSize = 257 },
+		func(s *superblock) { copy(s.Algorithm[:], "sha256 x") },
+	} {
+		image, _ := disk(change)
+		f.Add(image)
+	}
+	f.Fuzz(func(t *testing.T, image []byte) {
+		if got, err := v.parameters(bytes.NewReader(image), "d"); got != want && !errors.Is(err, ErrWrongImage) {
+			t.Errorf("got %q, %v", got, err)
 		}
 	})
 }
