@@ -84,6 +84,9 @@ func (a *app) readList(file string, defaults protocol.Binding) (*invitecsv.List,
 	if len(machines.Ignored) > 0 {
 		a.note("Columns not read: %s.", strings.Join(machines.Ignored, ", "))
 	}
+	if doubt := machines.Doubt(); doubt != "" {
+		a.note("Warning: %s.", doubt)
+	}
 	for i := range machines.Invitations {
 		row := &machines.Invitations[i]
 		if row.Location == "" {

@@ -9,6 +9,8 @@ import (
 	"unicode"
 	"unicode/utf8"
 
+	"golang.org/x/text/unicode/norm"
+
 	"fleetidentity/internal/protocol"
 )
 
@@ -73,16 +75,17 @@ func filled(cell string) bool { return strings.TrimFunc(cell, blank) != "" }
 // blank takes in the marks that pasting and old editors leave, with the spaces.
 func blank(r rune) bool { return unicode.IsSpace(r) || unicode.In(r, unicode.Cf, unicode.Cc) }
 
-// skips reports an empty row, a repeat of the header, or a comment. An asset tag
-// in the first column may start with # too, so a comment has no hash in its place.
+// skips reports an empty row, a repeat of the header, a total or a comment. An
+// asset tag in the first column may start with # too, so a comment stands alone.
 func (h *header) skips(cells []string) bool {
-	if !slices.ContainsFunc(cells, filled) {
+	first := slices.IndexFunc(cells, filled)
+	if first < 0 || total.MatchString(cells[first]) && !slices.ContainsFunc(cells, anyHash.MatchString) {
 		return true
 	}
 	if slices.ContainsFunc(cells, swallowsRows) {
 		return false
 	}
-	comment := strings.HasPrefix(cells[0], "#") && (h.hash == 0 || !slices.ContainsFunc(cells[1:], filled))
+	comment := strings.HasPrefix(cells[0], "#") && !cellError.MatchString(cells[0]) && (h.hash == 0 || !slices.ContainsFunc(cells[1:], filled))
 	return comment || h.hash < len(cells) && isHashTitle(cells[h.hash])
 }
 
@@ -110,6 +113,9 @@ func (h *header) read(cells []string) (inv protocol.Invitation, err error) {
 
 func fill(inv *protocol.Invitation, field, cell string) (err error) {
 	cell = unguard(strings.TrimFunc(cell, blank))
+	if cellError.MatchString(cell) {
+		return fmt.Errorf("%s is the spreadsheet error %.20s; mend the formula that makes it", field, cell)
+	}
 	if field == "ek_hash" {
 		inv.EKHash, err = ParseHash(cell)
 		return err
@@ -120,7 +126,8 @@ func fill(inv *protocol.Invitation, field, cell string) (err error) {
 	if utf8.RuneCountInString(cell) > protocol.MaxText {
 		return fmt.Errorf("%s is longer than %d characters", field, protocol.MaxText)
 	}
-	value := protocol.Clean(cell)
+	// macOS may save an accent apart from its letter, and then nobody can type the name.
+	value := protocol.Clean(norm.NFC.String(cell))
 	switch field {
 	case "name":
 		inv.Name = value
@@ -152,7 +159,13 @@ func label(inv *protocol.Invitation, key, value string) {
 	inv.Labels[key] = value
 }
 
-var scientific = regexp.MustCompile(`^\d([.,]\d{1,20})?[eE]\+?\d{1,3}$`)
+// What spreadsheets make of cells.
+var (
+	scientific = regexp.MustCompile(`^\d([.,]\d{1,20})?[eE]\+?\d{1,3}$`)
+	formatted  = regexp.MustCompile(`^(\d+[.,]0+|[1-9]\d?\d?([., ']\d\d\d)+)$`)
+	cellError  = regexp.MustCompile(`^#(N/A|[A-Z/0]+[!?])$`)
+	total      = regexp.MustCompile(`(?i)^(grand |sub)?totals?(:.*)?$`)
+)
 
 func rounded(what, value string) error {
 	return fmt.Errorf("a spreadsheet turned %s into the number %.30s and its digits are lost; format the column as text and paste it again", what, value)

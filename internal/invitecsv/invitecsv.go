@@ -55,6 +55,18 @@ func (e Errors) Error() string {
 	return strings.Join(lines, "\n")
 }
 
+// Doubt describes the first asset tag that a spreadsheet may have formatted as a
+// number, or returns "". Such a tag may also be right, so it is kept as it stands.
+func (l *List) Doubt() string {
+	for i := range l.Invitations {
+		if tag := l.Invitations[i].AssetTag; formatted.MatchString(tag) {
+			return fmt.Sprintf("row %d: the asset tag %q looks like a formatted number and is kept as it stands; "+
+				"if that is wrong, format the column as text and import the list again", l.Rows[i], tag)
+		}
+	}
+	return ""
+}
+
 // Explain turns the broker's refusal of l.Invitations into [Errors]. It returns
 // any other error as it is.
 func (l *List) Explain(err error) error {

@@ -46,6 +46,8 @@ func TestListsAsPeopleSaveThem(t *testing.T) {
 		"no last newline":   strings.TrimSpace(clean),
 		"titles and gaps":   "Delivery 7, \"north\" wing\n\n,,,\n" + strings.ReplaceAll(clean, "\n", "\n,,,\n\n"),
 		"colons":            strings.Replace(clean, "{A}", strings.Join(colons, ":"), 1),
+		"accents apart":     strings.Replace(clean, "ü", "u\u0308", 1),
+		"a total":           clean + ",Total:,2,\n",
 		"two lists in one":  clean + "# the second delivery\n" + clean,
 		"zeros kept by a =": strings.Replace(clean, "0042", `"=""0042"""`, 1),
 		"spaces":            "ek_hash , name , asset_tag , location\n {A} ,\u00a0ws-1, 0042, \"Zürich, room 1\"\n{B}, ws-2, , Oslo\n",
@@ -79,6 +81,7 @@ func TestFaultsNameTheirRowAndCause(t *testing.T) {
 		header + "{A},a,1,\"Oslo\n{B},b,2,x":                 "row 2: a quote",
 		header + "{A},a,1,\"two\nlines\"\nx\ny":              "row 3: the EK hash \"x\" has \"x\", which is not a hex digit\nrow 4:",
 		header + "{A},a,\"x\" 1,Oslo":                        "row 2: a quote",
+		header + "#N/A,ws-1\n{A},a,#REF!":                    "row 2: ek_hash is the spreadsheet error #N/A; mend the formula that makes it\nrow 3: asset_tag",
 		"ek_hash,labels\n{A},render\n":                       "row 2: the label \"render\" is not KEY=VALUE",
 		header + strings.Repeat("x\n", 5000):                 "row 1002: not checked from here on",
 		header + "{A}," + strings.Repeat("n", 201):           "row 2: name is longer than 200",
@@ -101,6 +104,15 @@ func TestLabelsAndUnreadColumns(t *testing.T) {
 	}
 	if diff := cmp.Diff(want, list); diff != "" {
 		t.Error(diff)
+	}
+}
+
+func TestFormattedAssetTagsAreDoubted(t *testing.T) {
+	for tag, want := range map[string]bool{"104202.0": true, "104,202": true, "1 104 202": true, "104202": false, "2027.14": false} {
+		list, err := read("ek_hash;asset_tag\n{A};" + tag)
+		if err != nil || list.Invitations[0].AssetTag != tag || strings.HasPrefix(list.Doubt(), "row 2:") != want {
+			t.Errorf("%s: %v, %v", tag, list, err)
+		}
 	}
 }
 

@@ -119,12 +119,6 @@ func (p *Process) Stop() {
 	}
 }
 
-// CPU returns the processor time that an ended process used.
-func (p *Process) CPU() time.Duration {
-	<-p.done
-	return p.cmd.ProcessState.UserTime() + p.cmd.ProcessState.SystemTime()
-}
-
 // awaitReady polls a server that does not say when it listens.
 func (p *Process) awaitReady(ready func() error) error {
 	for deadline := time.Now().Add(Patience); ; {
