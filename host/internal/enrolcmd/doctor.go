@@ -38,7 +38,7 @@ func (c *checkup) fail(check string, err error) {
 	c.failure = cmp.Or(c.failure, err)
 }
 
-// doctor changes nothing, in the TPM or at the broker.
+// doctor leaves no change, in the TPM or at the broker.
 func (c *command) doctor(ctx context.Context) error {
 	var up checkup
 	c.checkTPM(&up)
@@ -91,6 +91,8 @@ func (c *command) checkTPM(up *checkup) {
 	}
 	// A TPM may report less room than it has, but never none while it has some.
 	switch {
+	case health.Indices != nil && !errors.Is(health.Indices, tpm.ErrForeign):
+		obstacle("room", health.Indices)
 	case health.FreeHandles == 0:
 		obstacle("room", tpm.ErrFull)
 	case health.FreeHandles < needed:

@@ -79,7 +79,7 @@ func (c *command) enrol(ctx context.Context) error {
 			return err
 		}
 	}
-	desk := screen.New(ctx, screen.Lines(c.Out, ""), screen.Port(c.port))
+	desk := screen.Running(ctx, c.Out, "", c.port)
 	result, err := c.Sync(ctx, host, identity.Goal{Enrol: true, IfNeeded: true, Screen: desk.Show, Describe: desk.Describe})
 	if err != nil {
 		return err

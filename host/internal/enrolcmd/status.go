@@ -96,9 +96,11 @@ func (c *command) context(ctx context.Context) error {
 	if err != nil && c.port != "" {
 		return err
 	}
-	wait := c.wait
-	if !link.Carrier {
-		wait = 0
+	var wait time.Duration
+	if link.Carrier && c.wait > 0 {
+		if wait = c.wait; !c.json {
+			fmt.Fprintf(c.Err, "listening on %s for the switch, for up to %v (this needs root)\n", link.Name, wait)
+		}
 	}
 	ctx, cancel := context.WithTimeout(ctx, wait)
 	defer cancel()

@@ -91,7 +91,7 @@ func TestALife(t *testing.T) {
 	m.run("fleet-enrol status --json", 0, `"state": "empty"`)
 	m.run("fleet-enrol doctor", 0, `ok +TPM +2\.0.*ok +identity +none yet.*note +EK.*ok +broker`)
 	m.run("fleet-renew", hostcmd.ExitNoIdentity, "not enrolled")
-	if len(m.chip.Persistent()) > 0 {
+	if len(m.chip.Persistent())+len(m.chip.Indices()) > 0 {
 		t.Fatal("the TPM was changed")
 	}
 	hash := strings.TrimSpace(string(m.run("fleet-enrol ek-hash", 0, `^[0-9a-f]{64}\n$`)))
@@ -160,6 +160,16 @@ func TestBesideFleetLink(t *testing.T) {
 	}
 	m.ok(status.Write(filepath.Join(m.dir, "status.json"), status.Status{}))
 	m.run("fleet-renew", 0, "^new key in use")
+
+	// A certificate that is renewed during a re-enrolment reaches the link before the approval.
+	m.act(protocol.ActReenrol)
+	m.wakes = 0
+	m.onWords = func() {
+		if m.wakes == 0 {
+			t.Error("fleet-link was not woken")
+		}
+	}
+	m.run("fleet-renew --force", 0, "new key in use")
 }
 
 func TestOwnerPassword(t *testing.T) {
@@ -207,6 +217,11 @@ func TestMistakes(t *testing.T) {
 	}
 	m.run("fleet-enrol status --tpm DIR/none", hostcmd.ExitTPM, "no TPM found")
 	m.run("fleet-enrol context --wait 0 --tpm DIR/none", 0, "no EK hash: no TPM found.*serial")
+	filled := m.chip.Fill()
+	m.run("fleet-enrol doctor", hostcmd.ExitTPM, "fail +room")
+	for _, index := range filled {
+		m.chip.Undefine(index)
+	}
 	m.chip.Plant(tpmtest.Home, false)
 	m.run("fleet-enrol status", hostcmd.ExitTPM, "not ours.*0x81000100")
 	m.run("fleet-enrol doctor", hostcmd.ExitTPM, "fail +handles")

@@ -127,7 +127,9 @@ func (c *Command) Run(args []string, f func(ctx context.Context, word string) er
 		fmt.Fprintln(c.Out, c.Name(), buildinfo.Version)
 	default:
 		if err = c.readKernel(); err == nil {
-			err = f(context.Background(), word)
+			ctx, cancel := context.WithCancel(context.Background())
+			defer cancel()
+			err = f(ctx, word)
 		}
 	}
 	if err != nil {
@@ -188,11 +190,18 @@ func (c *Command) Sync(ctx context.Context, host *identity.Host, goal identity.G
 	runs := !errors.Is(err, fs.ErrNotExist)
 	// In doubt there is a link: a receipt that is sent too soon can cost the root disk.
 	goal.LinkInUse, goal.Alert = runs && (err != nil || link.Dot1X), link.Alert
-	result, err := host.Sync(ctx, goal)
-	if runs && (result.Changed || result.Identity.Candidate != nil) {
+	wake := func() {
+		if !runs {
+			return
+		}
 		if err := c.WakeLink(); err != nil {
 			fmt.Fprintf(c.Err, "%s: cannot tell fleet-link of the change: %v\n", c.Name(), err)
 		}
+	}
+	goal.BeforeWait = wake
+	result, err := host.Sync(ctx, goal)
+	if result.Changed || result.Identity.Candidate != nil {
+		wake()
 	}
 	return result, err
 }

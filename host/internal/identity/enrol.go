@@ -55,7 +55,9 @@ func (r *run) reenrol(ctx context.Context, old, next *tpm.Key) error {
 	if order.Signature, err = old.Sign(rand.Reader, protocol.OrderDigest(order.ID, next.SPKI()), crypto.SHA256); err != nil {
 		return err
 	}
-	r.patient = true
+	if r.patient = true; r.BeforeWait != nil {
+		r.BeforeWait()
+	}
 	_, err = r.ceremony(ctx, next, order, "re-enrolling: waiting for an admin to approve these words")
 	// However it ended, check in again. Only a signed answer may cost the old key its
 	// place, and the old certificate is renewed for as long as the admin takes.

@@ -101,6 +101,7 @@ func TestWordsStayThroughAnOutageAndAnExpiry(t *testing.T) {
 			switch polls++; polls {
 			case 1:
 				r.broker.Stop()
+				r.chip.Reboot()
 			case 2:
 				r.broker.Advance(time.Hour)
 			case 3:

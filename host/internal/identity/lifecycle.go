@@ -118,6 +118,8 @@ func decide(f facts) step {
 			return step{action: stop, err: ErrNotEnrolled}
 		}
 		return step{action: enrol, key: key}
+	case protocol.CodeOf(r.refusal) == protocol.CodeUnknownHost && f.orphaned():
+		return step{action: stop, err: ErrKeyLost}
 	case r.refusal != nil:
 		return step{action: stop, err: r.refusal}
 	}

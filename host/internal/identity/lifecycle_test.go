@@ -48,6 +48,7 @@ func TestDecide(t *testing.T) {
 		{"an unknown key enrols", facts{home: "a", mayEnrol: true, heard: heard{"a": unknown}}, send(enrol, "a")},
 		{"a forgotten host does not", facts{home: "a", main: a1, backup: a1, mayEnrol: true, heard: heard{"a": unknown}}, fail(unknown.refusal)},
 		{"nor one of another fleet", facts{home: "a", main: torn, mayEnrol: true, heard: heard{"a": unknown}}, fail(unknown.refusal)},
+		{"nor one with another key's certificate", facts{home: "a", main: b1, mayEnrol: true, heard: heard{"a": unknown}}, fail(ErrKeyLost)},
 		{"nor a revoked one", facts{home: "a", mayEnrol: true, heard: heard{"a": revoked}}, fail(revoked.refusal)},
 
 		{"healthy at boot", facts{home: "a", main: a1, backup: a1, ifNeeded: true, now: day(29)}, do(done)},

@@ -62,6 +62,9 @@ type Goal struct {
 	// Describe, if set, gives what the machine says about itself in a request: one
 	// value at once, and another after each change, until ctx ends.
 	Describe func(ctx context.Context) <-chan protocol.Context
+	// BeforeWait, if set, is called before each wait for a re-enrolment's approval.
+	// The waits can add up to weeks, in which the old certificate is still renewed.
+	BeforeWait func()
 }
 
 // Notice is what a person at the machine should see.
@@ -164,57 +167,49 @@ func (r *run) local(session *tpm.Session) (step, error) {
 			r.started, r.Before = true, cmp.Or(r.Identity.Current, r.Identity.Candidate)
 		}
 		s := decide(r.facts())
-		change := r.change(session, s)
-		if change == nil {
+		if s.key != "" || s.action == done || s.action == stop {
 			return s, nil
 		}
-		switch err := change(); {
+		switch changed, err := change(session, s, contents); {
 		case err == nil:
-			r.Changed = true
+			r.Changed, contents = true, changed
 		case s.action == makeParent && errors.Is(err, tpm.ErrForeign), !tpm.NeedsAdmin(err):
 			return s, err
 		default:
 			r.block(s.action, err)
 		}
-		if contents, err = r.after(session, s, contents); err != nil {
-			return s, err
+		if s.action == makeHome && r.blocked[makeHome] == nil {
+			// The broker cannot know a key this new, so it is not asked.
+			r.heard[contents.Keys[tpm.Home].ID()] = &reply{refusal: protocol.Errorf(protocol.CodeUnknownHost, "the key is new")}
 		}
 	}
 	return step{}, errNoProgress
 }
 
-// change returns the TPM's part of a step, or nil if the step is not the TPM's.
-func (r *run) change(session *tpm.Session, s step) func() error {
-	keys := r.Identity.contents.Keys
-	return map[action]func() error{
-		makeParent:  session.MakeParent,
-		makeHome:    func() error { return session.MakeKey(tpm.Home) },
-		makeNext:    func() error { return session.MakeKey(tpm.Next) },
-		removeHome:  func() error { return session.RemoveKey(keys[tpm.Home]) },
-		copyNext:    func() error { return session.CopyKey(keys[tpm.Next]) },
-		removeNext:  func() error { return session.RemoveKey(keys[tpm.Next]) },
-		writeMain:   func() error { return session.Write(tpm.Main, s.cert.chain[0].Raw) },
-		writeBackup: func() error { return session.Write(tpm.Backup, s.cert.chain[0].Raw) },
-	}[s.action]
-}
-
-// after returns the contents once s was tried. A real chip is slow, so it is not
-// read again where the outcome is certain.
-func (r *run) after(session *tpm.Session, s step, c tpm.Contents) (_ tpm.Contents, err error) {
-	switch {
-	case r.blocked[s.action] != nil:
-	case s.action == makeParent:
-		c.NoParent = false
-	case s.action == writeMain:
+// change takes a step in the TPM, and returns what it holds if that succeeds. A
+// chip is slow and the lock is held, so nothing is read again.
+func change(session *tpm.Session, s step, c tpm.Contents) (_ tpm.Contents, err error) {
+	switch s.action {
+	case makeParent:
+		c.NoParent, err = false, session.MakeParent()
+	case makeHome:
+		c.Keys[tpm.Home], err = session.MakeKey(tpm.Home)
+	case makeNext:
+		c.Keys[tpm.Next], err = session.MakeKey(tpm.Next)
+	case copyNext:
+		c.Keys[tpm.Home], err = session.CopyKey(c.Keys[tpm.Next])
+	case removeHome:
+		err = session.RemoveKey(c.Keys[tpm.Home])
+		c.Keys[tpm.Home] = nil
+	case removeNext:
+		err = session.RemoveKey(c.Keys[tpm.Next])
+		c.Keys[tpm.Next] = nil
+	case writeMain:
 		c.Certificates[tpm.Main] = s.cert.chain[0].Raw
-	case s.action == writeBackup:
+		err = session.Write(tpm.Main, c.Certificates[tpm.Main])
+	case writeBackup:
 		c.Certificates[tpm.Backup] = s.cert.chain[0].Raw
-	default:
-		c, err = session.Read()
-		if s.action == makeHome {
-			// The broker cannot know a key this new.
-			r.heard[c.Keys[tpm.Home].ID()] = &reply{refusal: protocol.Errorf(protocol.CodeUnknownHost, "the key is new")}
-		}
+		err = session.Write(tpm.Backup, c.Certificates[tpm.Backup])
 	}
 	return c, err
 }

@@ -64,7 +64,7 @@ func (c *command) renew(ctx context.Context, word string) error {
 	if c.dir != "" {
 		prefix = critical
 	}
-	desk := screen.New(ctx, screen.Lines(c.Out, prefix), screen.Port(c.Kernel.Interface))
+	desk := screen.Running(ctx, c.Out, prefix, c.Kernel.Interface)
 	show := func(n identity.Notice) {
 		keep(c, noticeFile, &n)
 		desk.Show(n)

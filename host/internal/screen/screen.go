@@ -8,6 +8,7 @@ import (
 	"io"
 	"log/slog"
 	"sync"
+	"time"
 
 	"fleetidentity/host/internal/identity"
 	"fleetidentity/host/internal/machine"
@@ -23,19 +24,35 @@ type Desk struct {
 	show    func(splash.Screen)
 }
 
-// New returns a desk that draws with show. port says which network port leads to
-// the broker. From the first use until ctx ends, it listens for the switch.
+// New returns the desk of a machine that is booting, which draws with show. port
+// says which network port leads to the broker. From its first use until ctx ends,
+// the desk listens for the switch.
 func New(ctx context.Context, show func(splash.Screen), port func() (nic.Link, bool)) *Desk {
-	watch := func() *machine.Watcher { return machine.Watch(ctx, slog.New(slog.DiscardHandler)) }
-	return &Desk{watcher: sync.OnceValue(watch), port: port, show: show}
+	return newDesk(ctx, 0, show, port)
 }
 
-// Port is New's port for a machine whose network is already up. want is as for machine.Port.
-func Port(want string) func() (nic.Link, bool) {
-	return sync.OnceValues(func() (nic.Link, bool) {
+// Running returns the desk of a system whose network is up. It writes lines that
+// begin with prefix. want is as for machine.Port.
+func Running(ctx context.Context, w io.Writer, prefix, want string) *Desk {
+	// Closing a raw socket takes the kernel as long as a whole enrolment, and one that
+	// is approved at once would hear no switch anyway.
+	const listenAfter = 200 * time.Millisecond
+	return newDesk(ctx, listenAfter, lines(w, prefix), sync.OnceValues(func() (nic.Link, bool) {
 		link, err := machine.Port(want)
 		return link, err == nil
-	})
+	}))
+}
+
+func newDesk(ctx context.Context, listenAfter time.Duration, show func(splash.Screen), port func() (nic.Link, bool)) *Desk {
+	return &Desk{port: port, show: show, watcher: sync.OnceValue(func() *machine.Watcher {
+		w := machine.New()
+		time.AfterFunc(listenAfter, func() {
+			if ctx.Err() == nil {
+				w.Listen(ctx, slog.New(slog.DiscardHandler))
+			}
+		})
+		return w
+	})}
 }
 
 func (d *Desk) context() protocol.Context {
@@ -71,8 +88,7 @@ func (d *Desk) Describe(ctx context.Context) <-chan protocol.Context {
 	return out
 }
 
-// Lines is New's show for a terminal or a log. Each line begins with prefix.
-func Lines(w io.Writer, prefix string) func(splash.Screen) {
+func lines(w io.Writer, prefix string) func(splash.Screen) {
 	var words string
 	return func(s splash.Screen) {
 		if s.Words != "" && s.Words != words {

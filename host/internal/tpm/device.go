@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
-	"net"
 	"os"
 	"path/filepath"
 	"strings"
@@ -24,9 +23,8 @@ const (
 
 // device is an open, locked character device or socket.
 type device struct {
-	conn    io.ReadWriteCloser
-	lock    *os.File
-	managed bool // the kernel flushes what a process leaves loaded
+	conn, lock *os.File
+	managed    bool // the kernel flushes what a process leaves loaded
 }
 
 func (t *TPM) open() (*device, error) {
@@ -36,7 +34,7 @@ func (t *TPM) open() (*device, error) {
 	start := time.Now()
 	persist(max(t.Wait, t.patience()), func() bool {
 		d, err = openDevice(path)
-		return !errors.Is(err, syscall.EBUSY) && !errors.Is(err, syscall.EAGAIN) && (!absent(err) || time.Since(start) >= t.Wait)
+		return !errors.Is(err, syscall.EBUSY) && !errors.Is(err, syscall.EINTR) && (!absent(err) || time.Since(start) >= t.Wait)
 	})
 	switch {
 	case err == nil:
@@ -85,12 +83,31 @@ func openDevice(path string) (*device, error) {
 	if err := lock(f); err != nil {
 		return nil, err
 	}
-	conn, err := net.Dial("unix", path)
+	conn, err := dial(path)
 	if err != nil {
 		f.Close()
 		return nil, err
 	}
 	return &device{conn: conn, lock: f}, nil
+}
+
+// dial returns a blocking socket. A command is answered in microseconds, and a
+// detour through the runtime's poller would take longer than that.
+func dial(path string) (*os.File, error) {
+	fd, err := syscall.Socket(syscall.AF_UNIX, syscall.SOCK_STREAM|syscall.SOCK_CLOEXEC, 0)
+	if err != nil {
+		return nil, os.NewSyscallError("socket", err)
+	}
+	limit := syscall.NsecToTimeval(slowestCommand.Nanoseconds())
+	if err := cmp.Or(
+		syscall.SetsockoptTimeval(fd, syscall.SOL_SOCKET, syscall.SO_RCVTIMEO, &limit),
+		syscall.SetsockoptTimeval(fd, syscall.SOL_SOCKET, syscall.SO_SNDTIMEO, &limit),
+		syscall.Connect(fd, &syscall.SockaddrUnix{Name: path}),
+	); err != nil {
+		syscall.Close(fd)
+		return nil, &fs.PathError{Op: "connect", Path: path, Err: err}
+	}
+	return os.NewFile(uintptr(fd), path), nil
 }
 
 // lock closes f if it fails.
@@ -112,11 +129,6 @@ func (d *device) close() {
 }
 
 func (d *device) Send(command []byte) ([]byte, error) {
-	if conn, ok := d.conn.(net.Conn); ok {
-		if err := conn.SetDeadline(time.Now().Add(slowestCommand)); err != nil {
-			return nil, err
-		}
-	}
 	if _, err := d.conn.Write(command); err != nil {
 		return nil, err
 	}

@@ -36,8 +36,9 @@ type EK struct {
 	area   []byte
 	name   []byte
 	handle tpm2.TPMHandle // if it is persistent
-	// saved is the EK otherwise: making an RSA key again would take a chip seconds.
-	saved tpm2.TPMSContext
+	// Otherwise it is loaded from saved: making an RSA key again would take a chip seconds.
+	saved    tpm2.TPMSContext
+	template tpm2.TPMTPublic
 }
 
 // EK picks the same key every time: the RSA one if NV has a certificate for it,
@@ -59,10 +60,9 @@ func (ek *EK) read(s *Session) error {
 		return err
 	}
 	var index, persisted tpm2.TPMHandle
-	template := tpm2.ECCEKTemplate
-	ek.Kind = "P-256"
+	ek.template, ek.Kind = tpm2.ECCEKTemplate, "P-256"
 	if slices.Contains(indices, rsaCertificateIndex) {
-		index, persisted, template, ek.Kind = rsaCertificateIndex, rsaEKHandle, tpm2.RSAEKTemplate, "RSA-2048"
+		index, persisted, ek.template, ek.Kind = rsaCertificateIndex, rsaEKHandle, tpm2.RSAEKTemplate, "RSA-2048"
 	} else if slices.Contains(indices, eccCertificateIndex) {
 		index, persisted = eccCertificateIndex, eccEKHandle
 	}
@@ -74,12 +74,12 @@ func (ek *EK) read(s *Session) error {
 		if err != nil {
 			return err
 		}
-		if o != nil && o.madeFrom(template) {
+		if o != nil && o.madeFrom(ek.template) {
 			ek.handle = persisted
 			return ek.describe(o)
 		}
 	}
-	return ek.derive(s, template)
+	return ek.derive(s)
 }
 
 func (ek *EK) readCertificates(s *Session, index tpm2.TPMHandle, indices []tpm2.TPMHandle) (err error) {
@@ -112,20 +112,21 @@ func (s *Session) vendorIndex(index tpm2.TPMHandle) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	auth := open(index)
+	auth, password := index, []byte(nil)
 	if !public.Attributes.AuthRead || !public.Attributes.NoDA && public.Attributes.OwnerRead {
 		// Without the password's file the empty one is tried, and refused.
-		auth, _ = s.owner()
+		auth = tpm2.TPMRHOwner
+		password, _ = s.tpm.ownerPassword()
 	}
-	data, err := s.readIndex(auth, index, nil, int(public.DataSize), chunk)
+	data, err := s.readIndex(auth, index, password, nil, int(public.DataSize), chunk)
 	if refused(err) {
 		return nil, nil
 	}
 	return data, explain("reading the EK certificate", err)
 }
 
-func (ek *EK) derive(s *Session, template tpm2.TPMTPublic) (err error) {
-	rsp, err := tpm2.CreatePrimary{PrimaryHandle: open(tpm2.TPMRHEndorsement), InPublic: tpm2.New2B(template)}.Execute(s.wire)
+func (ek *EK) derive(s *Session) (err error) {
+	rsp, err := tpm2.CreatePrimary{PrimaryHandle: open(tpm2.TPMRHEndorsement), InPublic: tpm2.New2B(ek.template)}.Execute(s.wire)
 	if err != nil {
 		return explainEK("making it", err)
 	}
@@ -175,17 +176,29 @@ func (ek *EK) Activate(k *Key, credential *protocol.Credential) (secret []byte, 
 		}
 		handle := ek.handle
 		if handle == 0 {
-			loaded, loadErr := tpm2.ContextLoad{Context: ek.saved}.Execute(s.wire)
-			if loadErr != nil {
-				return explainEK("loading it", loadErr)
+			if handle, err = ek.load(s); err != nil {
+				return err
 			}
-			handle = loaded.LoadedHandle
 			defer s.release(handle, &err)
 		}
 		secret, err = s.activate(named(s.handle(slot), k.name), named(handle, ek.name), credential)
 		return err
 	})
 	return secret, err
+}
+
+func (ek *EK) load(s *Session) (tpm2.TPMHandle, error) {
+	rsp, err := tpm2.ContextLoad{Context: ek.saved}.Execute(s.wire)
+	if refused(err) { // the TPM was reset since
+		if err := ek.derive(s); err != nil {
+			return 0, err
+		}
+		rsp, err = tpm2.ContextLoad{Context: ek.saved}.Execute(s.wire)
+	}
+	if err != nil {
+		return 0, explainEK("loading it", err)
+	}
+	return rsp.LoadedHandle, nil
 }
 
 func (s *Session) activate(key, ek tpm2.AuthHandle, credential *protocol.Credential) (secret []byte, err error) {

@@ -1,6 +1,7 @@
 package tpm
 
 import (
+	"cmp"
 	"encoding/binary"
 	"fmt"
 	"strings"
@@ -19,6 +20,8 @@ type Health struct {
 	LockedOut bool
 	// Owner is why the owner's commands would fail, or nil.
 	Owner error
+	// Indices is why the certificate's indices cannot be defined, or nil. It is known only if Owner is nil.
+	Indices error
 }
 
 // Health changes nothing that lasts.
@@ -40,8 +43,30 @@ func (s *Session) Health() (Health, error) {
 		LockedOut:    state[tpm2.TPMPTPermanent]&inLockout != 0,
 		Owner:        s.tryOwner(),
 	}
+	if h.Owner == nil {
+		h.Indices = s.tryIndices(Backup, Main)
+	}
 	h.NVBuffer, err = s.chunk()
 	return h, err
+}
+
+// tryIndices defines those that are missing, all at once, and deletes them again.
+// No property tells how much NV memory is free.
+func (s *Session) tryIndices(copies ...Copy) error {
+	if len(copies) == 0 {
+		return nil
+	}
+	public, err := s.ownIndex(copies[0])
+	if public != nil || err != nil {
+		return cmp.Or(err, s.tryIndices(copies[1:]...))
+	}
+	owner, err := s.owner()
+	if err := cmp.Or(err, s.Reserve(copies[0])); err != nil {
+		return err
+	}
+	rest := s.tryIndices(copies[1:]...)
+	_, err = tpm2.NVUndefineSpace{AuthHandle: owner, NVIndex: open(copies[0].index())}.Execute(s.wire)
+	return cmp.Or(rest, explainOwner("deleting a trial index", err))
 }
 
 func (s *Session) tryOwner() error {

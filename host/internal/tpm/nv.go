@@ -71,18 +71,30 @@ func (s *Session) chunk() (int, error) {
 	return s.tpm.nvBuffer, nil
 }
 
-// readIndex appends to data until it has size bytes. Its errors are go-tpm's.
-func (s *Session) readIndex(auth tpm2.AuthHandle, index tpm2.TPMHandle, data []byte, size, chunk int) ([]byte, error) {
+// readIndex appends to data until it has size bytes. A refusal is go-tpm's response code.
+//
+// TPM2_NV_Read is spelt out (TPM 2.0 part 3, "TPM2_NV_Read") because go-tpm decodes
+// a buffer by reflection, byte by byte, which would be half the work of a Read.
+func (s *Session) readIndex(auth, index tpm2.TPMHandle, password, data []byte, size, chunk int) ([]byte, error) {
+	const dataStart = headerSize + 4 + 2 // after the sizes of the parameters and of the buffer
+	be := binary.BigEndian
 	for len(data) < size {
 		n := min(chunk, size-len(data))
-		rsp, err := tpm2.NVRead{AuthHandle: auth, NVIndex: open(index), Size: uint16(n), Offset: uint16(len(data))}.Execute(s.wire)
-		if err != nil {
+		command := be.AppendUint16(nil, uint16(tpm2.TPMSTSessions))
+		for _, word := range []int{35 + len(password), int(tpm2.TPMCCNVRead), int(auth), int(index), 9 + len(password), int(tpm2.TPMRSPW)} {
+			command = be.AppendUint32(command, uint32(word))
+		}
+		command = append(be.AppendUint16(append(command, 0, 0, 0), uint16(len(password))), password...) // no nonce, no attributes
+		response, err := s.wire.Send(be.AppendUint16(be.AppendUint16(command, uint16(n)), uint16(len(data))))
+		switch {
+		case err != nil:
 			return nil, err
+		case responseCode(response) != tpm2.TPMRCSuccess:
+			return nil, responseCode(response)
+		case len(response) < dataStart+n || int(be.Uint16(response[dataStart-2:])) != n:
+			return nil, errors.New("the answer is incomplete")
 		}
-		if len(rsp.Data.Buffer) != n {
-			return nil, fmt.Errorf("got %d bytes of %d", len(rsp.Data.Buffer), n)
-		}
-		data = append(data, rsp.Data.Buffer...)
+		data = append(data, response[dataStart:dataStart+n]...)
 	}
 	return data, nil
 }
@@ -113,10 +125,10 @@ func (s *Session) certificate(c Copy, hasKey bool) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	data, err := s.readIndex(open(c.index()), c.index(), nil, chunk, chunk)
+	data, err := s.readIndex(c.index(), c.index(), nil, nil, chunk, chunk)
 	size := derLength(data)
 	if size > 0 {
-		if data, err = s.readIndex(open(c.index()), c.index(), data, size, chunk); err == nil {
+		if data, err = s.readIndex(c.index(), c.index(), nil, data, size, chunk); err == nil {
 			return data[:size], nil
 		}
 	}
@@ -166,7 +178,7 @@ func (s *Session) Write(c Copy, der []byte) error {
 			return explain("writing the certificate", err)
 		}
 	}
-	back, err := s.readIndex(index, c.index(), nil, MaxCertificate, chunk)
+	back, err := s.readIndex(c.index(), c.index(), nil, nil, MaxCertificate, chunk)
 	if err == nil && !bytes.Equal(back, padded) {
 		err = errors.New("it differs from what was written")
 	}

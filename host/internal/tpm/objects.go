@@ -109,21 +109,24 @@ func (s *Session) key(slot Slot, parent []byte) (*Key, error) {
 }
 
 func (s *Session) owner() (tpm2.AuthHandle, error) {
-	owner := open(tpm2.TPMRHOwner)
-	if s.tpm.OwnerAuthFile == "" {
-		return owner, nil
+	password, err := s.tpm.ownerPassword()
+	return tpm2.AuthHandle{Handle: tpm2.TPMRHOwner, Auth: tpm2.PasswordAuth(password)}, err
+}
+
+func (t *TPM) ownerPassword() ([]byte, error) {
+	if t.OwnerAuthFile == "" {
+		return nil, nil
 	}
-	password, err := os.ReadFile(s.tpm.OwnerAuthFile)
+	password, err := os.ReadFile(t.OwnerAuthFile)
 	if err != nil {
-		return owner, fmt.Errorf("%w (%w)", ErrOwnerAuth, err)
+		return nil, fmt.Errorf("%w (%w)", ErrOwnerAuth, err)
 	}
 	// An editor adds a line end, and on Windows perhaps a byte order mark.
 	password = bytes.TrimSuffix(bytes.TrimSuffix(bytes.TrimPrefix(password, []byte("\ufeff")), []byte("\n")), []byte("\r"))
 	if len(password) > 64 {
-		return owner, fmt.Errorf("%w (%s is longer than a TPM's password can be)", ErrOwnerAuth, s.tpm.OwnerAuthFile)
+		return nil, fmt.Errorf("%w (%s is longer than a TPM's password can be)", ErrOwnerAuth, t.OwnerAuthFile)
 	}
-	owner.Auth = tpm2.PasswordAuth(password)
-	return owner, nil
+	return password, nil
 }
 
 // evictControl makes a loaded object persistent, or removes a persistent one.
@@ -163,39 +166,46 @@ func (s *Session) MakeParent() (err error) {
 }
 
 // MakeKey makes a new key in an empty slot.
-func (s *Session) MakeKey(slot Slot) error {
+func (s *Session) MakeKey(slot Slot) (*Key, error) {
 	if err := s.sweep(); err != nil {
-		return err
+		return nil, err
 	}
 	rsp, err := tpm2.Create{ParentHandle: open(s.parentHandle()), InPublic: tpm2.New2B(keyTemplate())}.Execute(s.wire)
 	if err != nil {
-		return explain("making a key", err)
+		return nil, explain("making a key", err)
 	}
 	return s.install(rsp.OutPublic, rsp.OutPrivate, slot)
 }
 
-// CopyKey puts k, which was read in this session, into the other slot too.
-func (s *Session) CopyKey(k *Key) error {
+// CopyKey puts k, which is of this session, into the other slot too, and returns the copy.
+func (s *Session) CopyKey(k *Key) (*Key, error) {
 	if err := s.sweep(); err != nil {
-		return err
+		return nil, err
 	}
 	private, err := s.wrap(k.slot)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	return s.install(tpm2.BytesAs2B[tpm2.TPMTPublic](k.area), private, 1-k.slot)
 }
 
-func (s *Session) install(public tpm2.TPM2BPublic, private tpm2.TPM2BPrivate, slot Slot) (err error) {
-	rsp, err := tpm2.Load{ParentHandle: open(s.parentHandle()), InPublic: public, InPrivate: private}.Execute(s.wire)
+func (s *Session) install(area tpm2.TPM2BPublic, private tpm2.TPM2BPrivate, slot Slot) (_ *Key, err error) {
+	public, err := area.Contents()
 	if err != nil {
-		return explain("loading the key", err)
+		return nil, explain("reading the key", err)
+	}
+	rsp, err := tpm2.Load{ParentHandle: open(s.parentHandle()), InPublic: area, InPrivate: private}.Execute(s.wire)
+	if err != nil {
+		return nil, explain("loading the key", err)
 	}
 	defer s.release(rsp.ObjectHandle, &err)
-	return s.evictControl("storing the key", rsp.ObjectHandle, s.handle(slot))
+	if err := s.evictControl("storing the key", rsp.ObjectHandle, s.handle(slot)); err != nil {
+		return nil, err
+	}
+	return s.tpm.newKey(slot, &object{area: area.Bytes(), public: public, name: rsp.Name.Buffer})
 }
 
-// RemoveKey empties the slot that k was read from in this session. It is the only
+// RemoveKey empties the slot of k, which is of this session. It is the only
 // eviction in this package, and it first makes sure that the object is ours.
 func (s *Session) RemoveKey(k *Key) error {
 	if err := s.sweep(); err != nil {

@@ -37,6 +37,8 @@ func is(t testing.TB, err, want error) {
 	}
 }
 
+func second(_ any, err error) error { return err }
+
 // element returns a DER SEQUENCE of the given size.
 func element(size int) []byte {
 	return append([]byte{0x30, 0x82, byte((size - 4) >> 8), byte(size - 4)}, bytes.Repeat([]byte{byte(size)}, size-4)...)
@@ -46,7 +48,7 @@ func element(size int) []byte {
 func provision(t testing.TB, device *tpm.TPM) *tpm.Key {
 	t.Helper()
 	ok(t, device.Do(func(s *tpm.Session) error {
-		return errors.Join(s.MakeParent(), s.MakeKey(tpm.Home), s.Write(tpm.Backup, element(625)), s.Write(tpm.Main, element(625)))
+		return errors.Join(s.MakeParent(), second(s.MakeKey(tpm.Home)), s.Write(tpm.Backup, element(625)), s.Write(tpm.Main, element(625)))
 	}))
 	contents, err := device.Read()
 	ok(t, err)
@@ -187,11 +189,10 @@ func TestKeyFollowsItsMove(t *testing.T) {
 	device := chip.TPM()
 	old := provision(t, device)
 	var next *tpm.Key
-	ok(t, device.Do(func(s *tpm.Session) error {
-		ok(t, s.MakeKey(tpm.Next))
-		contents, err := s.Read()
-		next = contents.Keys[tpm.Next]
-		return errors.Join(err, s.RemoveKey(old), s.CopyKey(next), s.RemoveKey(next))
+	ok(t, device.Do(func(s *tpm.Session) (err error) {
+		next, err = s.MakeKey(tpm.Next)
+		ok(t, err)
+		return errors.Join(s.RemoveKey(old), second(s.CopyKey(next)), s.RemoveKey(next))
 	}))
 	signs(t, next)
 	_, err := old.Sign(nil, make([]byte, 32), crypto.SHA256)

@@ -149,6 +149,9 @@ func (c *Chip) Evict(handle uint32) {
 // Persistent lists the persistent handles.
 func (c *Chip) Persistent() []uint32 { c.t.Helper(); return c.handles(0x81000000) }
 
+// Indices lists the NV indices.
+func (c *Chip) Indices() []uint32 { c.t.Helper(); return c.handles(0x01000000) }
+
 // Loaded lists the transient objects and the sessions.
 func (c *Chip) Loaded() []uint32 {
 	c.t.Helper()
