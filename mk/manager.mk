@@ -8,14 +8,12 @@ proto: $(TOOLS)/protoc-gen-go $(TOOLS)/protoc-gen-go-grpc
 	protoc --go_out=paths=source_relative:. --go-grpc_out=paths=source_relative:. internal/agentpb/agent.proto
 
 demo-console:
-	$(GOBUILD) -o bin/ ./broker/fleet-broker ./broker/fleetctl ./manager/fleet-manager
-	go build -o build/demo-console ./manager/demo
-	build/demo-console --bin bin
+	go run ./simtest/democonsole
 
 benchmark: benchmark-manager
-benchmark-manager: $(TOOLS)/step-ca $(TOOLS)/step
-	go test -tags benchmark -run '^TestBenchmark' -count=1 -p 1 -v -timeout 15m ./manager/e2e ./manager/internal/store
+benchmark-manager: build $(TOOLS)/step-ca $(TOOLS)/step
+	FLEET_BIN=$(CURDIR)/bin go test -tags benchmark -run '^TestBenchmark' -count=1 -p 1 -v -timeout 15m ./simtest/managed ./manager/internal/store
 
 SOAK ?= 20m
-soak:
-	FLEET_SOAK=$(SOAK) go test -tags benchmark -run '^TestSoak' -count=1 -v -timeout 0 ./manager/e2e
+soak: build
+	FLEET_BIN=$(CURDIR)/bin FLEET_SOAK=$(SOAK) go test -tags benchmark -run '^TestSoak' -count=1 -v -timeout 0 ./simtest/managed

@@ -110,7 +110,7 @@ func (a *API) status() Status {
 	}
 	up := link.State == status.Up
 	s := Status{
-		Name: agent.Name, HostID: cmp.Or(agent.HostID, link.HostID), Image: a.Image, Manager: agent.Manager,
+		Name: cmp.Or(agent.Name, link.Name), HostID: cmp.Or(agent.HostID, link.HostID), Image: a.Image, Manager: agent.Manager,
 		Certificate: Certificate{link.Serial, link.NotAfter},
 		Link:        Link{State: link.State, Detail: link.Detail, Dot1X: up && link.Dot1X, MACsec: up && link.MACsec, Address: link.Address},
 	}

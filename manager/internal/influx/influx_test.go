@@ -1,0 +1,61 @@
+package influx_test
+
+import (
+	"io"
+	"net/http"
+	"net/http/httptest"
+	"strings"
+	"testing"
+	"time"
+
+	"fleetidentity/manager/internal/influx"
+	"fleetidentity/manager/internal/store"
+	"fleetidentity/manager/internal/store/storetest"
+)
+
+func samples(n int) (all []store.Sample) {
+	for i := range n {
+		all = append(all, store.Sample{Time: time.UnixMilli(int64(i + 1)), CPU: 0.25, Memory: 0.5, Rx: 1000, Tx: 20})
+	}
+	return all
+}
+
+func TestVersion2(t *testing.T) {
+	var answer, limit int
+	var got []string
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if r.URL.String() != "/under/api/v2/write?bucket=fleet&org=a+b&precision=ms" || r.Header.Get("Authorization") != "Token t:k" {
+			t.Errorf("asked for %s with %v", r.URL, r.Header)
+		}
+		body, _ := io.ReadAll(r.Body)
+		lines := strings.Split(strings.TrimSpace(string(body)), "\n")
+		if len(lines) > limit {
+			w.WriteHeader(http.StatusRequestEntityTooLarge)
+			return
+		}
+		if w.WriteHeader(answer); answer == http.StatusNoContent {
+			got = append(got, lines...)
+		}
+	}))
+	defer server.Close()
+	w, err := influx.New(influx.Config{URL: server.URL + "/under/", Org: "a b", Bucket: "fleet", Token: "t:k"})
+	storetest.Must(t, err)
+	flush := func(status, wantWaiting int, wantDropped int64) {
+		t.Helper()
+		answer, limit = status, 2000
+		err := w.Flush(t.Context())
+		if waiting, dropped := w.Backlog(); waiting != wantWaiting || dropped != wantDropped || (err == nil) != (status == http.StatusNoContent) {
+			t.Fatalf("after %d: %d wait, %d dropped, %v", status, waiting, dropped, err)
+		}
+	}
+	w.Add("id", "ws 1", samples(influx.MaxBuffered+10))
+	for _, status := range []int{503, 429, 401, 404, 302} {
+		flush(status, influx.MaxBuffered, 10)
+	}
+	flush(http.StatusNoContent, 0, 10)
+	if want := `fleet_host,host_id=id,name=ws\ 1 cpu=0.2500,memory=0.5000,rx=1000,tx=20 11`; len(got) != influx.MaxBuffered || got[0] != want {
+		t.Fatalf("%d points, from %s", len(got), got[0])
+	}
+	w.Add("id", "", samples(3))
+	flush(http.StatusUnprocessableEntity, 0, 13)
+}
