@@ -21,10 +21,12 @@ import (
 	"time"
 
 	"fleetidentity/broker/internal/issuer"
+	"fleetidentity/broker/internal/owner"
 	"fleetidentity/broker/internal/registry"
 	"fleetidentity/broker/internal/server"
 	"fleetidentity/broker/internal/statedir"
 	"fleetidentity/internal/buildinfo"
+	"fleetidentity/internal/ready"
 )
 
 const usage = `Usage:
@@ -83,6 +85,9 @@ func initialise(flags *flag.FlagSet) error {
 	if err != nil {
 		return err
 	}
+	if err := owner.MatchFolder(dir); err != nil {
+		return err
+	}
 	fmt.Printf("CA bundle:        %s\nadmin credential: %s\n", filepath.Join(dir, issuer.BundleFile), filepath.Join(dir, statedir.AdminFolder))
 	if held {
 		fmt.Println("The CA that was there is kept. The broker signs nothing until you run fleetctl resume.")
@@ -120,6 +125,7 @@ func serve(flags *flag.FlagSet) error {
 		return err
 	}
 	opts.Log.Info("listening", "public", broker.Public, "admin", broker.Admin)
+	ready.Tell()
 	for _, problem := range broker.Health(ctx).Problems {
 		opts.Log.Warn(problem)
 	}

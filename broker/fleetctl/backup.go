@@ -11,7 +11,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"fleetidentity/broker/fleetctl/internal/backup"
-	"fleetidentity/broker/fleetctl/internal/owner"
+	"fleetidentity/broker/internal/owner"
 	"fleetidentity/internal/atomicfile"
 )
 

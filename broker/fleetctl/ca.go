@@ -22,9 +22,9 @@ import (
 
 	"fleetidentity/broker/fleetctl/internal/backup"
 	"fleetidentity/broker/fleetctl/internal/feedfile"
-	"fleetidentity/broker/fleetctl/internal/owner"
 	"fleetidentity/broker/fleetctl/internal/stepconfig"
 	"fleetidentity/broker/internal/issuer"
+	"fleetidentity/broker/internal/owner"
 	"fleetidentity/internal/adminclient"
 	"fleetidentity/internal/atomicfile"
 	"fleetidentity/internal/protocol"

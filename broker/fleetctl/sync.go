@@ -13,8 +13,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"fleetidentity/broker/fleetctl/internal/owner"
 	"fleetidentity/broker/fleetctl/internal/sitesync"
+	"fleetidentity/broker/internal/owner"
 	"fleetidentity/internal/adminclient"
 	"fleetidentity/internal/atomicfile"
 	"fleetidentity/internal/protocol"

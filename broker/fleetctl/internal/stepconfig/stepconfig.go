@@ -20,8 +20,8 @@ import (
 	"strconv"
 	"strings"
 
-	"fleetidentity/broker/fleetctl/internal/owner"
 	"fleetidentity/broker/internal/issuer"
+	"fleetidentity/broker/internal/owner"
 	"fleetidentity/internal/atomicfile"
 	"fleetidentity/internal/trust"
 )
