@@ -59,7 +59,8 @@ func busyFleet(t *testing.T, n int) *user {
 // by turns. Each query fills as many rows in the one as in the other.
 func TestBenchmarkPages(t *testing.T) {
 	fleets := [2]*user{busyFleet(t, smallFleet), busyFleet(t, largeFleet)}
-	worst := 0.0
+	var missed []string
+	measured := 0
 	measure := func(name string, paths [2]string) {
 		var times [2][]time.Duration
 		for range rounds {
@@ -72,7 +73,9 @@ func TestBenchmarkPages(t *testing.T) {
 		}
 		small, large := slices.Sorted(slices.Values(times[0]))[rounds/2], slices.Sorted(slices.Values(times[1]))[rounds/2]
 		ratio := large.Seconds() / small.Seconds()
-		worst = max(worst, ratio)
+		if measured++; ratio > target {
+			missed = append(missed, fmt.Sprintf("%s (%.1f times)", name, ratio))
+		}
 		fmt.Printf("%-52s %7.2f ms %7.2f ms %6.2f\n", name, 1000*small.Seconds(), 1000*large.Seconds(), ratio)
 	}
 	fmt.Printf("%-52s %10d %10d %6s\n", "page, by hosts in the fleet", smallFleet, largeFleet, "ratio")
@@ -80,11 +83,13 @@ func TestBenchmarkPages(t *testing.T) {
 		"/queue", "/queue/deny", "/queue/invited", "/admins", "/alerts",
 		"/hosts", "/hosts?q=desk", "/hosts?q=desk-000777", "/hosts?q=52:54:00:00:03:09", "/hosts?q=nothing", "/hosts?q=room+10",
 		"/hosts?show=online", "/hosts?show=alerting", "/hosts?show=revoked", "/hosts?image=v1", "/hosts?labels=site=south",
-		"/hosts?q=workstation&show=online&labels=site=north", "/hosts?show=online&labels=site=south", "/hosts/desk-000000",
+		"/hosts?q=workstation&show=online&labels=site=north", "/hosts/desk-000000",
+		"/hosts?show=online&labels=site=south", // the worst case: each condition has half the fleet, and both have none
 		"/invitations", "/invitations?state=used", "/invitations?q=A000777",
 		"/rollouts", "/rollouts/1", "/rollouts/1?show=waiting", "/rollouts/1?show=failed", "/rollouts/new?image=v3&labels=site=north",
 		"/audit", "/audit?type=approved", "/audit?actor=admin", "/audit?host=desk-000777", "/audit?actor=ada&type=approved",
-		"/audit?host=desk-000777&type=approved", "/audit?actor=admin&type=booted",
+		"/audit?host=desk-000777&type=approved", "/audit?actor=admin&type=booted", "/audit?host=desk-000777&actor=admin",
+		"/audit?host=desk-000777&actor=admin&type=approved",
 	} {
 		measure(path, [2]string{path, path})
 	}
@@ -97,6 +102,8 @@ func TestBenchmarkPages(t *testing.T) {
 		}
 		measure(path+", halfway through", paths)
 	}
-	verdict := map[bool]string{true: "met", false: "MISSED"}[worst <= target]
-	fmt.Printf("console: the worst page is %.2f times as slow; the target of %.0f is %s\n", worst, target, verdict)
+	fmt.Printf("console: %d of %d pages are at most %.0f times as slow\n", measured-len(missed), measured, target)
+	for _, page := range missed {
+		fmt.Println("MISSED:", page)
+	}
 }

@@ -139,7 +139,8 @@ func TestInvitations(t *testing.T) {
 		t.Fatal("a dry run or a refused list stored invitations")
 	}
 
-	ada.upload(list, "days", "7").says("60 new")
+	ada.upload(list, "days", "7").says("60 new", "Columns not read: Colour")
+	ada.upload("ek_hash,asset_tag\n"+strings.Repeat("d", 64)+",1234.00", "check", "1").says("Row 2", "looks like a formatted number")
 	ada.upload(list).says("60 unchanged")
 	r.sync()
 	if first := stored()[0]; first.By != "ada" || time.Until(first.ExpiresAt).Round(24*time.Hour) != 7*24*time.Hour {

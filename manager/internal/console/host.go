@@ -4,6 +4,7 @@ import (
 	"net/http"
 	"net/url"
 	"slices"
+	"time"
 
 	"fleetidentity/internal/protocol"
 	"fleetidentity/manager/internal/store"
@@ -50,6 +51,7 @@ var hostActs = []hostAct{{
 
 type hostView struct {
 	*store.Host
+	Ordered   bool // to re-enrol, and the order has not run out
 	LabelText string
 	Acts      []hostAct
 	Charts    []chart
@@ -68,6 +70,7 @@ func (v *visit) showHost(status int) error {
 		return err
 	}
 	view := hostView{Host: host, LabelText: store.Labels(host.Labels).String(), Charts: charts(samples)}
+	view.Ordered = host.Reenrol != nil && time.Now().Before(host.Reenrol.ExpiresAt)
 	if v.r.PostForm.Has("labels") {
 		view.LabelText = v.r.PostForm.Get("labels")
 	}

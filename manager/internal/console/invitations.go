@@ -31,7 +31,7 @@ type listReport struct {
 	Failure string
 	Faults  invitecsv.Errors
 	Summary string
-	Ignored []string
+	Caveats string
 	Rows    int
 	Preview []listRow
 }
@@ -106,9 +106,13 @@ func (v *visit) inviteList() error {
 		return v.showInvitations(status, &listReport{Failure: text})
 	}
 	if v.field("check") == "" {
+		if text := caveats(list); text != "" {
+			v.caughtUp()
+			return v.tell("/invitations", "warn", "Invitations: "+summary(results)+". "+text)
+		}
 		return v.changed("/invitations", nil, "Invitations: "+summary(results)+".")
 	}
-	report := &listReport{Summary: summary(results), Ignored: list.Ignored, Rows: len(results)}
+	report := &listReport{Summary: summary(results), Caveats: caveats(list), Rows: len(results)}
 	for i, result := range results[:min(len(results), previewRows)] {
 		report.Preview = append(report.Preview, listRow{list.Invitations[i], list.Rows[i], result})
 	}
@@ -126,6 +130,14 @@ func (v *visit) uploadedList() (*invitecsv.List, error) {
 		return nil, errors.Join(badInput("%v", err), err)
 	}
 	return list, nil
+}
+
+// caveats says where a list that was read may not mean what its author meant.
+func caveats(list *invitecsv.List) string {
+	if len(list.Ignored) == 0 {
+		return sentence(list.Doubt())
+	}
+	return join(" ", sentence(list.Doubt()), "Columns not read: "+join(", ", list.Ignored...)+".")
 }
 
 func summary(results []string) string {

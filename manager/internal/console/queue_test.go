@@ -6,6 +6,7 @@ import (
 	"regexp"
 	"strings"
 	"testing"
+	"time"
 
 	"fleetidentity/broker/brokertest"
 	"fleetidentity/internal/fingerprint"
@@ -77,6 +78,7 @@ func TestAKnownTPMNeedsAChoice(t *testing.T) {
 	ada, chip := r.admin("ada"), newChip()
 	ada.post("/queue/approve", "word", ask(chip.NewHost(r.broker.Client)), "name", "desk-1").says("Approved desk-1")
 	id := r.record("desk-1").ID
+	r.sync()
 	ada.post("/hosts/" + id + "/revoke").says("Revoked.")
 
 	wiped := chip.NewHost(r.broker.Client)
@@ -103,6 +105,29 @@ func TestAKnownTPMNeedsAChoice(t *testing.T) {
 	if r.record(id).Key != mainboard.KeyID() {
 		t.Error("the swapped mainboard did not take the host over")
 	}
+}
+
+func TestAReenrolmentKeepsTheHost(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, brokertest.Options{})
+	ada, old, next := r.admin("ada"), r.broker.Enrol("desk-1"), r.broker.NewHost()
+	r.sync()
+	ada.post("/hosts/desk-1/reenrol").says("Ordered to re-enrol")
+	old.HandOver(must(old.CheckIn(protocol.CheckIn{})).Reenrol.ID, next)
+	words := ask(next)
+	ada.get("/queue/deny").says("1 machine left out")
+	ada.post("/queue/review", "word", words).says("re-enrols desk-1").lacks("A new host")
+	if ada.post("/queue/approve", "word", words).says("Approved desk-1"); r.record(old.ID).Key != next.KeyID() {
+		t.Error("the host does not have its new key")
+	}
+}
+
+func TestAHeldBrokerSaysWhy(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, brokertest.Options{})
+	ada := r.admin("ada")
+	r.broker.Jump(100 * 24 * time.Hour)
+	ada.get("/queue").says("The broker reports a problem", "clock")
 }
 
 func TestAnOverrideNeedsAReason(t *testing.T) {

@@ -59,7 +59,7 @@ func newRig(t *testing.T, options brokertest.Options) *rig {
 	go func() {
 		defer close(done)
 		for ctx := t.Context(); ctx.Err() == nil; time.Sleep(20 * time.Millisecond) {
-			_ = feed.Next(ctx, r.Store, r.Broker) // fails while a test has the broker stopped
+			_ = feed.Next(ctx, r.Store, r.Broker, 30*time.Second) // fails while a test has the broker stopped
 		}
 	}()
 	return r

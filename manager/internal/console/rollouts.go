@@ -60,6 +60,11 @@ type newRolloutView struct {
 	Hosts  []*store.Host
 }
 
+// Defaults are what the form's empty numbers mean.
+func (newRolloutView) Defaults() store.RolloutSpec {
+	return store.RolloutSpec{FirstWave: store.DefaultFirstWave, WaveSize: store.DefaultWaveSize, Timeout: store.DefaultTimeout, Settle: store.DefaultSettle}
+}
+
 // newRolloutPage is the form or, once that is sent, a review of whom it would reboot.
 func (v *visit) newRolloutPage() error {
 	if v.field("image") == "" || v.field("edit") != "" {

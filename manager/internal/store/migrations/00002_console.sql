@@ -45,3 +45,8 @@ CREATE TABLE people_secret (
     id     INTEGER PRIMARY KEY,
     secret TEXT NOT NULL
 );
+
+-- For the audit page's filters in combination. Without the second, SQLite would
+-- walk the first to find one host's events.
+CREATE INDEX events_actor_type ON events (actor, type, id);
+CREATE INDEX events_host_actor_type ON events (host_id, actor, type, id);
