@@ -50,6 +50,7 @@ func Run(system hostcmd.System, args []string) int {
 	c.BoolVar(&c.initramfs, "initramfs", false, "")
 	c.StringVar(&c.port, "interface", "", "")
 	c.DurationVar(&c.wait, "wait", 35*time.Second, "") // a switch announces itself every 30 s
+	c.OnError = c.showFailure
 	return c.Run(args, func(ctx context.Context, word string) error {
 		if c.port == "" {
 			c.port = c.Kernel.Interface

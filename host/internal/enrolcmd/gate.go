@@ -20,7 +20,6 @@ import (
 )
 
 const (
-	initrdMarker = "/etc/initrd-release"
 	// bootTPMWait allows for udev, which loads the TPM's driver beside all the others.
 	bootTPMWait = 30 * time.Second
 	// retryPause is for faults that an admin, or another network, may cure.
@@ -32,25 +31,35 @@ const (
 // gate holds the boot until the TPM has a key with a certificate. Whether that is
 // still accepted is for fleet-link to find out. After an error the unit starts it again.
 func (c *command) gate(ctx context.Context) error {
-	display := splash.System("fleet-enrol")
 	c.TPM.Wait = bootTPMWait
 	enrolled, err := c.enrolled()
 	if enrolled {
 		return nil
 	}
-	if _, statErr := os.Stat(initrdMarker); statErr != nil {
+	if !inInitramfs() {
 		return fmt.Errorf("%w: --initramfs sets the network and the clock and reboots, so it runs only in an initramfs", hostcmd.ErrUsage)
 	}
 	if err == nil {
-		err = c.enrolAtBoot(ctx, display)
+		err = c.enrolAtBoot(ctx, splash.System(c.Name()))
 	}
 	if err != nil {
-		display.Show(splash.Screen{State: err.Error(), Problem: true})
 		return err
 	}
 	time.Sleep(readingTime)
 	// No disk is mounted yet, and the kernel shuts the TPM down in order.
 	return os.NewSyscallError("reboot", syscall.Reboot(syscall.LINUX_REBOOT_CMD_RESTART))
+}
+
+func inInitramfs() bool {
+	_, err := os.Stat("/etc/initrd-release")
+	return err == nil
+}
+
+// showFailure puts on the screen why the gate stays shut, a bad kernel argument included.
+func (c *command) showFailure(err error) {
+	if c.initramfs && inInitramfs() {
+		splash.System(c.Name()).Show(splash.Screen{State: err.Error(), Problem: true})
+	}
 }
 
 func (c *command) enrolled() (bool, error) {

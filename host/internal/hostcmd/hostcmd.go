@@ -85,6 +85,8 @@ type Command struct {
 	*flag.FlagSet
 	System
 
+	OnError func(error) // if set, is also given the error that ends the command
+
 	// These are set by Run, before it calls its function.
 	URL, CA string
 	TPM     tpm.TPM
@@ -134,6 +136,9 @@ func (c *Command) Run(args []string, f func(ctx context.Context, word string) er
 	}
 	if err != nil {
 		fmt.Fprintf(c.Err, "%s: %v\n", c.Name(), err)
+		if c.OnError != nil {
+			c.OnError(err)
+		}
 	}
 	return ExitCode(err)
 }

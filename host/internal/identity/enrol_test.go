@@ -5,6 +5,7 @@ package identity_test
 import (
 	"bytes"
 	"context"
+	"errors"
 	"net/http"
 	"slices"
 	"strings"
@@ -85,7 +86,7 @@ func TestNobodyIsAskedToApproveInVain(t *testing.T) {
 			r.fails(firstBoot, c.want)
 			equal(t, "requests", r.requests, 0)
 			equal(t, "wrong passwords", r.chip.Failures(), 0)
-			if after := r.chip.Persistent(); c.want != tpm.ErrFull && !slices.Equal(before, after) {
+			if after := r.chip.Persistent(); !errors.Is(c.want, tpm.ErrFull) && !slices.Equal(before, after) {
 				t.Errorf("persistent objects: %x, were %x", after, before)
 			}
 		})

@@ -217,7 +217,7 @@ func (f facts) finish(key, next string) step {
 // stored returns the newest good copy for key. The backup is written first, so it wins a tie.
 func (f facts) stored(key string) *certificate {
 	switch {
-	case f.backup.goodFor(key) && !(f.main.goodFor(key) && f.main.notBefore.After(f.backup.notBefore)):
+	case f.backup.goodFor(key) && (!f.main.goodFor(key) || !f.main.notBefore.After(f.backup.notBefore)):
 		return f.backup
 	case f.main.goodFor(key):
 		return f.main

@@ -3,6 +3,7 @@
 package identity_test
 
 import (
+	"context"
 	"errors"
 	"flag"
 	"fmt"
@@ -116,7 +117,7 @@ func (m *model) run() {
 	m.log(fmt.Sprintf("run %+v, %s %d (%v), admin absent %v: %v", goal, kind, n, struck, absent, err))
 
 	after, now := m.read(), m.record()
-	expected := protocol.CodeOf(err) != "" || absent || errors.Is(err, identity.ErrNoCertificate) || m.password && errors.Is(err, tpm.ErrOwnerAuth)
+	expected := protocol.CodeOf(err) != "" || absent && errors.Is(err, context.Canceled) || errors.Is(err, identity.ErrNoCertificate) || m.password && errors.Is(err, tpm.ErrOwnerAuth)
 	if err != nil && !struck && !expected {
 		m.Fatalf("a run with no fault failed: %v", err)
 	}
