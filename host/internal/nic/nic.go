@@ -56,12 +56,18 @@ func (l Link) Interface() *net.Interface {
 
 // List returns all interfaces, in the kernel's order of discovery.
 func List() ([]Link, error) {
-	links, _, err := list()
+	links, _, err := list(map[int]time.Time{})
 	return links, err
 }
 
-// list also reports whether udev is still at work on a port.
-func list() (links []Link, unsettled bool, err error) {
+// udevPatience bounds the wait for a port's final name. udev lives on the root
+// disk, and may be waiting for this very port.
+const udevPatience = 20 * time.Second
+
+// list also reports whether udev is still at work on a port. settled says, for
+// each port seen so far, from when it counts as named; list adds to it. A port
+// never goes back, although udev forgets all that it knows at switch-root.
+func list(settled map[int]time.Time) (links []Link, unsettled bool, err error) {
 	var messages []rtnetlink.LinkMessage
 	if err := call(func(c *rtnetlink.Conn) (err error) { messages, err = c.Link.List(); return }); err != nil {
 		return nil, false, fmt.Errorf("list network interfaces: %w", err)
@@ -82,7 +88,12 @@ func list() (links []Link, unsettled bool, err error) {
 			}
 		}
 		if m.Type == unix.ARPHRD_ETHER && (l.Kind == "veth" || l.Kind == "" && !wireless(l.Name)) {
-			l.Wired = l.Kind == "veth" || named(l.Index)
+			if l.Up || l.Kind == "veth" || named(l.Index) {
+				settled[l.Index] = time.Time{}
+			} else if _, seen := settled[l.Index]; !seen {
+				settled[l.Index] = time.Now().Add(udevPatience)
+			}
+			l.Wired = time.Now().After(settled[l.Index])
 			unsettled = unsettled || !l.Wired
 		}
 		links = append(links, l)
@@ -137,8 +148,8 @@ func Watch(ctx context.Context, report func([]Link)) error {
 			}
 		}
 	}()
-	for {
-		links, unsettled, err := list()
+	for settled := map[int]time.Time{}; ; {
+		links, unsettled, err := list(settled)
 		if err != nil {
 			return err
 		}
