@@ -166,7 +166,8 @@ func TestRenewals(t *testing.T) {
 		})
 	})
 	report("renewals, built-in CA", float64(took[1])/float64(took[0]), 2, rate(took[0]), rate(took[1])+" at step-ca's sign route")
-	report("renewals, through step-ca", float64(took[3])/float64(took[2]), 100, rate(took[2]), fmt.Sprintf("%.1f/s with the step CLI", 1/took[3].Seconds()))
+	report("renewals, through step-ca", float64(took[3])/float64(took[2]), 100, rate(took[2]),
+		fmt.Sprintf("%.1f/s with the step CLI (step-ca's own route, the ceiling, is %.0fx)", 1/took[3].Seconds(), float64(took[3])/float64(took[1])))
 
 	stop := builtin.flood()
 	flooded := medians(floodRounds, renewBuiltin)[0]
