@@ -98,8 +98,7 @@ install_supplicant() {
 
 # dracut's own dm module would add every RAID and cache driver.
 install_verity() {
-    inst_multiple dmsetup "$systemdutildir/systemd-veritysetup"
-    install_plugins 'libcryptsetup.so.*'
+    inst_multiple dmsetup
     inst_rules 55-dm.rules 60-persistent-storage-dm.rules 95-dm-notify.rules
     inst_rules "$moddir/11-fleet-root.rules"
 }

@@ -34,8 +34,10 @@ func (s *Site) startGuest(name string, args ...string) *Guest {
 	monitor, control := s.path(name+".qmp"), s.path(name+".control")
 	s.Run("rm", "-f", monitor, control)
 	// KVM is no use: Secure Boot needs SMM, which nested KVM often lacks.
+	// With ERMS, Linux clears pages a byte at a time, which takes an emulator half a
+	// minute once the pages have held code, as after switch-root.
 	g.Process = s.Start(name, append([]string{"qemu-system-x86_64", "-nodefaults", "-no-reboot", "-display", "none",
-		"-accel", "tcg", "-cpu", "max,la57=off", "-serial", "stdio", "-qmp", "unix:" + monitor + ",server=on,wait=off",
+		"-accel", "tcg", "-cpu", "max,la57=off,erms=off,fsrm=off", "-serial", "stdio", "-qmp", "unix:" + monitor + ",server=on,wait=off",
 		"-chardev", "socket,id=control,server=on,wait=off,path=" + control,
 		"-device", "virtio-serial-pci", "-device", "virtserialport,chardev=control"}, args...)...)
 	g.monitor, g.control = g.connect(monitor), g.connect(control)
@@ -143,7 +145,7 @@ func (s *Site) startSwitch() *Switch {
 	}
 	s.Run("sh", "-ec", `chmod -R go-w switch; cd switch; find . | cpio --quiet -o -H newc | cat "$0" - >../switch.cpio`, base+"/system.cpio")
 	guest := s.startGuest("switch", "-machine", "pc", "-m", "1024", "-kernel", base+"/vmlinuz", "-initrd", "switch.cpio",
-		"-append", "console=ttyS0 quiet panic=-1 mitigations=off net.ifnames=0 cryptomgr.notests=1 systemd.show_status=0 systemd.journald.forward_to_console=1",
+		"-append", "console=ttyS0 quiet panic=-1 mitigations=off lsm=yama net.ifnames=0 cryptomgr.notests=1 systemd.show_status=0 systemd.journald.forward_to_console=1",
 		"-netdev", "tap,id=port,ifname=port,script=no,downscript=no", "-device", "virtio-net-pci,netdev=port,mac=02:77:00:00:00:03,romfile=",
 		"-netdev", "tap,id=uplink,ifname=uplink,script=no,downscript=no", "-device", "virtio-net-pci,netdev=uplink,mac=02:77:00:00:00:02,romfile=")
 	check(s.t, os.Remove(s.path("switch.cpio")))
