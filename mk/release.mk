@@ -31,10 +31,10 @@ install: manual
 		$(addprefix install-,$(filter-out $(if $(filter /usr,$(PREFIX)),,fleet-dracut),$(PACKAGES)))
 
 # $(call copy,FROM,TO,FILES) installs those FILES of one folder, and all below them, in another.
-copy = (cd $1 && find $3 -type f -exec install -D -m 644 {} $(abspath $2)/{} \;)
+copy = files=$$(cd $1 && find $3 -type f) && echo "$$files" | xargs -I{} install -D -m 644 $1/{} $2/{}
 # $(call units,FILES) installs units that name the commands where they are.
 units = install -d $(UNITDIR) && for unit in $1; do \
-	sed -E 's,/usr/(bin|libexec)/fleet,$(PREFIX)/\1/fleet,' $$unit | install -m 644 /dev/stdin $(UNITDIR)/$${unit\#\#*/}; done
+	sed -E 's,/usr/(bin|libexec)/fleet,$(PREFIX)/\1/fleet,' $$unit | install -m 644 /dev/stdin $(UNITDIR)/$${unit\#\#*/} || exit; done
 manuals = $(foreach command,$1,$(call copy,$(MANUAL)/$(command),$(TO)/share,.) &&) true
 
 # These install what `manual` and `binaries-ARCH` have built.

@@ -1,0 +1,91 @@
+//go:build release
+
+package release
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+)
+
+// A site is the server of docs/deployment.md, with its first host.
+type site struct {
+	*container
+	first *host
+}
+
+const viaNginx = "--url https://broker.fleet.internal --ca /etc/fleet/ca.pem"
+
+// deploy follows the page, and tries each part as the rest of a site would.
+func deploy(t *testing.T, source string, p *page) *site {
+	s := &site{container: newServer(t, source)}
+	next := func(heading string, patterns ...string) { t.Helper(); s.run(p.next(t, heading), patterns...) }
+
+	next("Install")
+	next("The broker")
+	next("The broker")
+	next("The broker", `^Problems: +none`)
+	s.run("jq -c '[.authority.provisioners[].name] | sort' /var/lib/fleet-step-ca/config/ca.json", `^\["fleet-host","fleet-server"\]$`)
+	next("nginx")
+	s.run("openssl x509 -noout -issuer -in /var/lib/fleet/cert/nginx/server.pem", "Fleet Intermediate CA")
+	next("RADIUS")
+	s.supplicant("probe")
+	s.until(s.signIn("probe"))
+
+	next("The boot server")
+	s.run("mkdir /srv/fleet/1; echo an image > /srv/fleet/1/fleet.efi; curl -sS tftp://192.0.2.10/1/fleet.efi", "^an image$")
+
+	s.run("apt-get install -y ./dist/fleet-host_*.deb")
+	s.first = s.newHost("first", viaNginx)
+	s.first.enrol("fleet-enrol", p.next(t, "The first host"), `^studio-1 +\w+ +active`)
+	s.run(s.first.renew(), "^renewed: studio-1")
+
+	next("The console", `^http://localhost:8446/register#\S+$`)
+	s.run("curl -fsS http://localhost:8446/register", "(?i)passkey")
+	next("The console")
+	s.run("systemd-run --unit=agent fleet-agent --manager manager.fleet.internal:8445 --image-version 1 --tpm /root/first/tpm")
+	s.until("fleet-manager host studio-1 | jq -e .online")
+	s.run("systemctl stop agent")
+	// The manager has no privileges, and still gets dnsmasq to read its map.
+	s.run("systemd-run --wait --pipe --uid=fleet-manager systemctl reload dnsmasq")
+	s.fails("systemd-run --wait --pipe --uid=fleet-manager systemctl stop dnsmasq")
+	s.run("journalctl -u dnsmasq", "read /var/lib/fleet-boot-map/hosts")
+	s.quiet()
+
+	next("Back up")
+	s.run("stat -c %a /var/backups/fleet-*", `\A600\n600\n\z`)
+	return s
+}
+
+// quiet fails the test if a unit has failed, or one of our servers has complained.
+func (s *site) quiet() {
+	s.t.Helper()
+	if said := s.run(`systemctl --failed --no-legend 'fleet*' nginx.service freeradius.service dnsmasq.service
+		journalctl -u fleet-broker -u fleet-manager | grep -E 'level=(WARN|ERROR)' || true`); said != "" {
+		s.t.Errorf("after the walk:\n%s", said)
+	}
+}
+
+// supplicant enrols a key in a file, through nginx, for eapol_test to sign in with.
+func (s *site) supplicant(name string) {
+	s.t.Helper()
+	s.run(strings.ReplaceAll(`
+		broker() { curl -fsS --cacert /etc/fleet/ca.pem "https://broker.fleet.internal/enrol/$1" "${@:2}"; }
+		openssl req -new -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj / -keyout NAME.key -out NAME.csr
+		jq -n --rawfile csr NAME.csr '{$csr}' | broker request --json @- > NAME.json
+		fleetctl approve $(jq -r .fingerprint NAME.json) --name NAME
+		broker "status/$(jq -r .enrol_id NAME.json)" | jq -r .cert > NAME.pem
+		printf '%s\n' 'network={' key_mgmt=IEEE8021X eap=TLS 'identity="NAME"' 'ca_cert="/etc/fleet/ca.pem"' \
+			'domain_match="radius.fleet.internal"' 'client_cert="NAME.pem"' 'private_key="NAME.key"' '}' > NAME.conf`, "NAME", name))
+}
+
+// signIn is a script that succeeds if RADIUS lets the supplicant in.
+func (s *site) signIn(name string) string {
+	return fmt.Sprintf(`eapol_test -t 10 -a 192.0.2.10 -s "$(grep -oP 'secret = \K.*' /etc/fleet/freeradius/clients.conf)" -c %s.conf | tail -n 40`, name)
+}
+
+// refused waits until RADIUS refuses the supplicant as revoked, and not for being down.
+func (s *site) refused(name string) {
+	s.t.Helper()
+	s.until(fmt.Sprintf("! %s > eap.log; cat eap.log; grep -q EAP-FAILURE eap.log", s.signIn(name)))
+}

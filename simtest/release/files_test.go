@@ -1,0 +1,159 @@
+//go:build release
+
+package release
+
+import (
+	"crypto/sha256"
+	"debug/elf"
+	"fmt"
+	"io/fs"
+	"maps"
+	"os"
+	"path/filepath"
+	"regexp"
+	"runtime"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/google/go-cmp/cmp"
+)
+
+var packages = []string{"fleet-host", "fleet-dracut", "fleet-broker", "fleet-manager", "fleetctl"}
+
+var arches = map[string]struct {
+	rpm     string
+	machine elf.Machine
+}{"amd64": {"x86_64", elf.EM_X86_64}, "arm64": {"aarch64", elf.EM_AARCH64}}
+
+// built returns the one file in a checkout's dist that matches the pattern.
+func built(t *testing.T, source, pattern string) string {
+	t.Helper()
+	names, err := fs.Glob(os.DirFS(source), "dist/"+pattern)
+	if err != nil || len(names) != 1 {
+		t.Fatalf("want one %s, have %v", pattern, names)
+	}
+	return filepath.Join(source, names[0])
+}
+
+func unpack(t *testing.T, source, arch string, names ...string) string {
+	root := t.TempDir()
+	for _, name := range names {
+		run(t, "", "dpkg-deb", "--extract", built(t, source, name+"_*_"+arch+".deb"), root)
+	}
+	return root
+}
+
+// manifest describes each file and link below root: its mode, and its hash or target.
+func manifest(t *testing.T, root string) map[string]string {
+	files := map[string]string{}
+	check(t, filepath.Walk(root, func(path string, info fs.FileInfo, err error) error {
+		if err != nil || info.IsDir() {
+			return err
+		}
+		name := strings.TrimPrefix(path, root)
+		if target, err := os.Readlink(path); err == nil {
+			files[name] = "-> " + target
+			return nil
+		}
+		data, err := os.ReadFile(path)
+		files[name] = fmt.Sprintf("%v %x", info.Mode(), sha256.Sum256(data))
+		return err
+	}))
+	if len(files) == 0 {
+		t.Fatalf("%s is empty", root)
+	}
+	return files
+}
+
+func same(t *testing.T, what string, want, got map[string]string) {
+	t.Helper()
+	if diff := cmp.Diff(want, got); diff != "" {
+		t.Errorf("%s differ:\n%s", what, diff)
+	}
+}
+
+func testSameBytes(t *testing.T, source, clone string) {
+	for _, name := range packages {
+		for _, pattern := range []string{name + "_*_" + runtime.GOARCH + ".deb", name + "-*." + arches[runtime.GOARCH].rpm + ".rpm"} {
+			run(t, "", "cmp", built(t, source, pattern), built(t, clone, pattern))
+		}
+	}
+
+	// The image build's own line, with the commands that `make uki` would give it.
+	script, err := os.ReadFile(filepath.Join(source, "packer/build.sh"))
+	check(t, err)
+	stage := regexp.MustCompile(`(?m)^.*make .*install-dracut.*$`).Find(script)
+	work := t.TempDir()
+	run(t, source, "env", "work="+work, "BIN=bin", "bash", "-ec", "make build-host\n"+string(stage))
+	packaged := manifest(t, unpack(t, source, runtime.GOARCH, "fleet-host", "fleet-dracut"))
+	maps.DeleteFunc(packaged, func(name, _ string) bool {
+		return regexp.MustCompile(`^/usr/share/(man|bash-completion|zsh|fish)/`).MatchString(name)
+	})
+	same(t, "the image's files and the packages'", manifest(t, filepath.Join(work, "stage")), packaged)
+}
+
+func testContents(t *testing.T, source string) {
+	for arch, want := range arches {
+		binaries := 0
+		for _, name := range packages {
+			root, rpm := unpack(t, source, arch, name), built(t, source, name+"-*."+want.rpm+".rpm")
+			files := manifest(t, root)
+			same(t, name+"'s .deb and .rpm", files, rpmManifest(t, rpm))
+			if got := run(t, "", "rpm", "--query", "--package", rpm, "--queryformat", "%{NAME} %{ARCH}"); got != name+" "+want.rpm {
+				t.Errorf("%s is %s", rpm, got)
+			}
+			for file, description := range files {
+				if !strings.HasPrefix(file, "/usr/") {
+					t.Errorf("%s owns %s, which a purge would delete", name, file)
+				}
+				binary, err := elf.Open(root + file)
+				if err != nil || strings.HasPrefix(description, "->") {
+					continue
+				}
+				dynamic := slices.ContainsFunc(binary.Progs, func(p *elf.Prog) bool { return p.Type == elf.PT_INTERP })
+				if binaries++; binary.Machine != want.machine || dynamic {
+					t.Errorf("%s for %s is %v, dynamic %v", file, arch, binary.Machine, dynamic)
+				}
+				binary.Close()
+			}
+		}
+		if binaries != 7 {
+			t.Errorf("the %s packages hold %d binaries, want 7", arch, binaries)
+		}
+	}
+}
+
+// rpmManifest is manifest for the files that rpm installs from a package.
+func rpmManifest(t *testing.T, rpm string) map[string]string {
+	root := t.TempDir()
+	run(t, "", "rpm", "--root", root, "--dbpath", "/rpmdb", "--install", "--nodeps", "--noscripts", "--ignorearch", rpm)
+	run(t, "", "rpm", "--root", root, "--dbpath", "/rpmdb", "--verify", "--all", "--nodeps", "--noscripts")
+	check(t, os.RemoveAll(filepath.Join(root, "rpmdb")))
+	return manifest(t, root)
+}
+
+func testMakeInstall(t *testing.T, source string) {
+	usr, local := t.TempDir(), t.TempDir()
+	run(t, source, "make", "install", "DESTDIR="+usr)
+	same(t, "the packages' files and those of make install", manifest(t, unpack(t, source, runtime.GOARCH, packages...)), manifest(t, usr))
+
+	run(t, source, "make", "install", "DESTDIR="+local, "PREFIX=/usr/local")
+	command := regexp.MustCompile(`(?m)^Exec\w+=-?(/\S*fleet\S*)`)
+	for name := range manifest(t, local) {
+		if !strings.HasPrefix(name, "/usr/local/") {
+			t.Errorf("%s is outside PREFIX", name)
+		}
+		// fleet-link's units run in the initramfs, which has its own /usr/bin.
+		if !strings.HasSuffix(name, ".service") || strings.Contains(name, "fleet-link") {
+			continue
+		}
+		unit, err := os.ReadFile(local + name)
+		check(t, err)
+		for _, match := range command.FindAllSubmatch(unit, -1) {
+			if _, err := os.Stat(local + string(match[1])); err != nil {
+				t.Errorf("%s runs %s, which was not installed", name, match[1])
+			}
+		}
+	}
+}
