@@ -11,6 +11,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"fleetidentity/internal/ready"
 	"fleetidentity/manager/internal/bootmap"
 	"fleetidentity/manager/internal/export"
 	"fleetidentity/manager/internal/influx"
@@ -48,6 +49,7 @@ Its credential comes from: fleetctl admin add manager --role manager --server-na
 				fmt.Println("first admin:", s.FirstLink)
 			}
 			c.Log.Info("listening", "agents", s.Agents, "console", s.ConsoleURL, "metrics", s.Metrics)
+			ready.Tell()
 			<-cmd.Context().Done()
 			return nil
 		},

@@ -34,7 +34,7 @@ func TestBenchmarkAgentMemory(t *testing.T) {
 	s.started(s.StepCA(ca))
 	where := []string{"--ca-url", "https://" + ca, "--root", rig.StepRoot}
 	s.run(append([]string{"step", "ca", "certificate", "ws", "ws.crt", "ws.key", "--provisioner", "admin", "--provisioner-password-file", rig.StepPassword}, where...)...)
-	step := s.started(s.Start(append([]string{"step", "ca", "renew", "--daemon", "ws.crt", "ws.key"}, where...)...))
+	step := s.started(s.Start(append([]string{"step", "ca", "renew", "--daemon"}, append(where, "ws.crt", "ws.key")...)...))
 	agent := s.agent("ws", "--poll", "30ms")
 	s.awaitHost("ws", "online", func(r record) bool { return r.Online })
 	time.Sleep(24 * time.Second)

@@ -5,7 +5,9 @@ package managed
 import (
 	"context"
 	"encoding/json"
+	"fmt"
 	"io"
+	"math/rand/v2"
 	"net/http"
 	"regexp"
 	"strconv"
@@ -38,10 +40,20 @@ func newSite(t *testing.T) *site {
 	t.Cleanup(s.Close)
 	// No agent may reach the system bus of the machine that runs the tests.
 	s.Env = append(s.Env, "DBUS_SYSTEM_BUS_ADDRESS=unix:path="+s.File("bus"))
-	s.broker = s.started(s.Broker())
+	s.broker = s.started(s.Broker("--proxy", "127.0.0.1"))
 	s.client, err = s.SoftwareHosts()
 	s.check(err)
+	s.client.Public.Transport = proxy{s.client.Public.Transport}
 	return s
+}
+
+// proxy gives the software hosts addresses of their own, as real ones have.
+type proxy struct{ http.RoundTripper }
+
+func (p proxy) RoundTrip(r *http.Request) (*http.Response, error) {
+	r = r.Clone(r.Context())
+	r.Header.Set("X-Forwarded-For", fmt.Sprintf("198.18.%d.%d", rand.N(256), rand.N(256)))
+	return p.RoundTripper.RoundTrip(r)
 }
 
 func (s *site) check(err error) {

@@ -15,13 +15,11 @@ import (
 	"fleetidentity/manager/internal/store"
 )
 
-const (
-	batchSize = 500 // keeps each turn at the database short
-	patience  = 10 * time.Second
-)
+// batchSize keeps each turn at the database short.
+const batchSize = 500
 
-// Next applies all that the store lacks, then waits a while for the broker to have more.
-func Next(ctx context.Context, st *store.Store, broker *adminclient.Client) error {
+// Next applies all that the store lacks, then waits up to patience for the broker to have more.
+func Next(ctx context.Context, st *store.Store, broker *adminclient.Client, patience time.Duration) error {
 	at, err := st.Cursor(ctx)
 	if err != nil {
 		return err

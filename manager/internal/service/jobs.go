@@ -40,7 +40,8 @@ func (s *Service) startJobs(ctx context.Context) {
 		{name: "watch for changes", pause: quick, run: s.hub.Watch},
 		{name: "store reports", pause: quick, run: s.hub.Flush},
 		{name: "heartbeat", pause: min(slow, 2*time.Second), run: s.heartbeat},
-		{name: "follow the feed", pause: 20 * time.Millisecond, alert: store.AlertFeed, run: func(ctx context.Context) error { return feed.Next(ctx, s.store, s.broker) }},
+		{name: "follow the feed", pause: 20 * time.Millisecond, alert: store.AlertFeed,
+			run: func(ctx context.Context) error { return feed.Next(ctx, s.store, s.broker, max(slow, time.Second)) }},
 		{name: "renew the certificate", pause: min(s.ReportInterval, time.Minute), alert: store.AlertCertificate, run: s.refreshIdentity},
 		{name: "write the image map", pause: 2 * quick, alert: store.AlertImageMap, run: func(ctx context.Context) error { return s.Map.Sync(ctx, s.store) }},
 		{name: "step rollouts", pause: min(slow, time.Second), leader: true, run: func(ctx context.Context) error {

@@ -58,10 +58,6 @@ func TestBenchmarkLists(t *testing.T) {
 		{"search for a room", hosts(store.HostQuery{Search: "room 117", Limit: 20}, 1)},
 		{"one host", func(ctx context.Context, st *store.Store) error { _, err := st.Host(ctx, "desk-000777"); return err }},
 		{"totals", func(ctx context.Context, st *store.Store) error { _, err := st.Counts(ctx); return err }},
-		{"a selector's size", func(ctx context.Context, st *store.Store) error {
-			_, err := st.Selected(ctx, store.Labels{"site": "north"})
-			return err
-		}},
 		{"audit", func(ctx context.Context, st *store.Store) error {
 			_, _, err := st.Events(ctx, store.EventQuery{Type: "approved"})
 			return err

@@ -147,8 +147,6 @@ func describe(e *protocol.Event) string {
 	switch {
 	case e.Renewal != nil:
 		parts = append(parts, "serial "+e.Renewal.Serial)
-	case e.Host != nil && e.Type == protocol.EventAlert && e.Host.Alert != nil:
-		parts = append(parts, e.Host.Alert.Message)
 	case e.Host != nil && e.Host.ApprovedAt.Equal(e.Time):
 		parts = append(parts, e.Host.Fingerprint)
 	case e.Host == nil && len(e.Invitations) > 0:

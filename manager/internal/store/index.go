@@ -39,14 +39,17 @@ func (t *txn) reindex(id string, before, after []string) {
 // span returns the bounds of the entries that begin with prefix. UTF-8 has no 0xff.
 func span(prefix string) (from, to []byte) { return []byte(prefix), []byte(prefix + "\xff") }
 
+// inTerms returns what the terms column holds if the record has an entry with prefix.
+func inTerms(prefix string) string { return "\x01" + strings.ReplaceAll(prefix, "\x00", "\x01") }
+
 // matching returns a query that walks the entries of one prefix, from $1, and tests
 // the other prefixes on each row.
-func matching(table, columns string, prefixes []string, walk int) (string, []any) {
+func matching(table string, prefixes []string, walk int) (string, []any) {
 	from, to := span(prefixes[walk])
-	query := `SELECT ` + columns + ` FROM entries CROSS JOIN ` + table + ` WHERE id = owner AND entry > $1 AND entry < $2`
+	query := `SELECT entry, terms, doc FROM entries CROSS JOIN ` + table + ` WHERE id = owner AND entry > $1 AND entry < $2`
 	args := []any{from, to}
 	for _, prefix := range slices.Delete(slices.Clone(prefixes), walk, walk+1) {
-		args = append(args, "\x01"+strings.ReplaceAll(prefix, "\x00", "\x01"))
+		args = append(args, inTerms(prefix))
 		query += fmt.Sprintf(` AND replace(terms, $%d, '') <> terms`, len(args)) // "contains", in both databases
 	}
 	return query, args
@@ -58,7 +61,7 @@ func search[T any](t *txn, table string, prefixes []string, after string, limit 
 	page, limit = []*T{}, pageSize(limit)
 	cursor, err := base64.RawURLEncoding.DecodeString(after)
 	if after == "" {
-		walk := t.rarest(prefixes)
+		walk := t.rarest(table, prefixes)
 		cursor = append([]byte{byte(walk)}, prefixes[walk]...)
 	}
 	if err != nil || len(cursor) == 0 || int(cursor[0]) >= len(prefixes) || !bytes.HasPrefix(cursor[1:], []byte(prefixes[cursor[0]])) {
@@ -66,7 +69,7 @@ func search[T any](t *txn, table string, prefixes []string, after string, limit 
 		return page, ""
 	}
 	walked := prefixes[cursor[0]]
-	query, args := matching(table, "entry, terms, doc", prefixes, int(cursor[0]))
+	query, args := matching(table, prefixes, int(cursor[0]))
 	query += fmt.Sprintf(` ORDER BY entry LIMIT %d`, limit+1)
 
 	var last, doc []byte
@@ -93,18 +96,28 @@ func firstMatch(terms, prefix string, entry []byte) bool {
 	return bytes.HasPrefix(entry, []byte(prefix+rest+"\x00"))
 }
 
-func (t *txn) rarest(prefixes []string) int {
+// rarest guesses which prefix has the fewest entries, at a cost that does not grow
+// with the table. IDs are random, so the first records are a fair sample; prefixes
+// too rare to show in it are counted.
+func (t *txn) rarest(table string, prefixes []string) int {
 	if len(prefixes) == 1 {
 		return 0
 	}
-	sizes := make([]int64, len(prefixes))
+	sample := strings.Join(column[string](t, `SELECT terms FROM `+table+` ORDER BY id LIMIT 64`), "")
+	sizes := make([]int, len(prefixes))
+	var unseen []int
 	for i, prefix := range prefixes {
-		if term, exact := strings.CutSuffix(prefix, "\x00"); exact {
-			sizes[i] = t.count(counter{term[:2], term[2:]})
-			continue
+		if sizes[i] = probeLimit * strings.Count(sample, inTerms(prefix)); sizes[i] == 0 {
+			unseen = append(unseen, i)
 		}
-		from, to := span(prefix)
-		sizes[i] = first(column[int64](t, `SELECT count(*) FROM (SELECT 1 FROM entries WHERE entry > $1 AND entry < $2 LIMIT 1000) AS probe`, from, to))
+	}
+	if len(unseen) > 1 {
+		for _, i := range unseen {
+			from, to := span(prefixes[i])
+			sizes[i] = first(column[int](t, `SELECT count(*) FROM (SELECT 1 FROM entries WHERE entry > $1 AND entry < $2 LIMIT $3) AS probe`, from, to, probeLimit-1))
+		}
 	}
 	return slices.Index(sizes, slices.Min(sizes))
 }
+
+const probeLimit = 500

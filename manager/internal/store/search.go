@@ -153,14 +153,3 @@ func (t *txn) hosts(q HostQuery) (page HostPage) {
 	page.Hosts, page.Next = search[Host](t, "hosts", q.prefixes(), q.After, q.Limit)
 	return page
 }
-
-// Selected returns how many active hosts a selector picks.
-func (s *Store) Selected(ctx context.Context, selector Labels) (int, error) {
-	t := s.read(ctx)
-	query, args := matching("hosts", "count(*)", HostQuery{State: protocol.StateActive, Labels: selector}.prefixes(), 0)
-	if len(selector) == 0 {
-		query, args = `SELECT n FROM counters WHERE kind = $1 AND name = $2`, []any{termState, protocol.StateActive}
-	}
-	n := first(column[int](t, query, args...))
-	return n, t.err
-}
