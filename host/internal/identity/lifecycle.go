@@ -120,6 +120,8 @@ func decide(f facts) step {
 		return step{action: enrol, key: key}
 	case protocol.CodeOf(r.refusal) == protocol.CodeUnknownHost && f.orphaned():
 		return step{action: stop, err: ErrKeyLost}
+	case protocol.CodeOf(r.refusal) == protocol.CodeKeyRetired && next != "" && protocol.CodeOf(f.heard[next].refusal) != protocol.CodeUnknownHost:
+		return step{action: stop, err: f.heard[next].refusal} // only the key that took over is told why
 	case r.refusal != nil:
 		return step{action: stop, err: r.refusal}
 	}

@@ -95,6 +95,7 @@ func TestDecide(t *testing.T) {
 		{"re-enrol: drop a rotation's key", facts{home: "a", next: "b", main: a1, backup: b1, linkInUse: true, mayReenrol: true, heard: heard{"a": {reenrol: order}}}, do(removeNext)},
 		{"re-enrol: approved", facts{home: "a", next: "b", main: a1, backup: a1, heard: heard{"a": retired}}, send(checkIn, "b")},
 		{"re-enrol: certificate before the move", facts{home: "a", next: "b", main: a1, backup: a1, heard: heard{"a": retired, "b": {cert: b1}}}, write(writeBackup, b1)},
+		{"re-enrol: approved, then revoked", facts{home: "a", next: "b", main: a1, backup: a1, heard: heard{"a": retired, "b": revoked}}, fail(revoked.refusal)},
 		{"replaced by another machine", facts{home: "a", main: a1, backup: a1, mayEnrol: true, heard: heard{"a": retired}}, fail(retired.refusal)},
 	} {
 		if got := decide(c.facts); got != c.want {

@@ -125,7 +125,8 @@ func (m *model) run() {
 		m.Fatal("a healthy boot needed the broker")
 	}
 	// Only the last copy of a host with a password, about to run out, is ever put at risk.
-	if before.Current != nil && after.Current == nil && after.Candidate == nil && !m.password {
+	living := func(p *identity.Pair) bool { return p != nil && p.Key.ID() == record.Key }
+	if (living(before.Current) || living(before.Candidate)) && after.Current == nil && after.Candidate == nil && !m.password {
 		m.Fatal("the run destroyed the last good copy")
 	}
 	if record.State != protocol.StateActive && record.State != protocol.StateExpired && m.approvals == approvals && (now.State != record.State || now.Serial != record.Serial) {
