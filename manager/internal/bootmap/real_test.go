@@ -33,8 +33,9 @@ http {
 	map_hash_bucket_size 128;
 	map $fleet_mac $fleet_image { default A; include images.map; }
 	server {
+		root .;
 		listen 127.0.0.1:8080;
-		location ~ ^/boot/(?<fleet_mac>[^/]+)/fleet\.efi$ { return 200 $fleet_image/fleet.efi; }
+		location ~ ^/boot/(?<fleet_mac>[^/]+)/fleet\.efi$ { try_files /$fleet_image/fleet.efi =404; }
 	}
 }`
 
@@ -87,6 +88,9 @@ func TestRealBootServers(t *testing.T) {
 	await.True(t, "dnsmasq, on an empty map", func() bool { return byDHCP("52:54:00:00:00:0a") == "A/fleet.efi" })
 
 	images := []string{"2027.1+b~1", "default", "10.0.0.1", strings.Repeat("v", 63)}
+	for _, image := range append(images, "A") {
+		storetest.Must(t, put(filepath.Join(dir, image, "fleet.efi"), []byte(image+"/fleet.efi")))
+	}
 	var entries []store.MapEntry
 	for i := range 5000 {
 		entries = append(entries, store.MapEntry{MAC: storetest.Record(i).Context.MAC, Image: images[i%len(images)]})

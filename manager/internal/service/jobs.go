@@ -5,9 +5,11 @@ import (
 	"errors"
 	"fmt"
 	"path/filepath"
+	"slices"
 	"strings"
 	"time"
 
+	"fleetidentity/internal/adminclient"
 	"fleetidentity/manager/internal/export"
 	"fleetidentity/manager/internal/feed"
 	"fleetidentity/manager/internal/store"
@@ -62,6 +64,12 @@ func (s *Service) startJobs(ctx context.Context) {
 		jobs = append(jobs, job{name: "write the audit log", pause: min(slow, time.Second), alert: store.AlertAuditLog,
 			run: func(ctx context.Context) error { return log.Sync(ctx, s.store) }})
 	}
+	// No job would resolve the alert of a part that has since been switched off.
+	for _, alert := range []string{store.AlertInflux, store.AlertWebhook, store.AlertAuditLog} {
+		if !slices.ContainsFunc(jobs, func(j job) bool { return j.alert == alert }) {
+			_ = s.store.SetAlert(ctx, alert, "")
+		}
+	}
 	for _, j := range jobs {
 		s.running.Go(func() { s.repeat(ctx, j) })
 	}
@@ -99,7 +107,9 @@ func (s *Service) repeat(ctx context.Context, j job) {
 				failure = err.Error()
 				s.Log.Warn("failed", "job", j.name, "err", err)
 			}
-			if j.alert != "" && time.Since(since) >= min(alertAfter, s.ReportInterval) {
+			// A broker that is away has an alert of its own.
+			covered := j.alert == store.AlertFeed && errors.Is(err, adminclient.ErrUnreachable)
+			if j.alert != "" && !covered && time.Since(since) >= min(alertAfter, s.ReportInterval) {
 				raised = s.store.SetAlert(ctx, j.alert, failure) == nil || raised
 			}
 		}

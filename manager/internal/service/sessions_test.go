@@ -4,8 +4,10 @@ import (
 	"math"
 	"slices"
 	"strings"
+	"time"
 
 	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
 
 	"fleetidentity/broker/brokertest"
 	"fleetidentity/internal/agentpb"
@@ -80,6 +82,22 @@ func onlyItsOwnKeys(s *site) {
 		s.must(err)
 		order = desired.CheckIn
 	}
+}
+
+func expiry(s *site) {
+	m := s.start(s.config())
+	s.broker.CertLifetime = 3 * time.Second
+	s.broker.Restart()
+	host := s.known("ws")
+	c := s.dial(m, host)
+	for c.err == nil {
+		_, c.err = c.Recv()
+	}
+	if time.Now().Before(host.Leaf().NotAfter) || status.Code(c.err) == codes.DeadlineExceeded {
+		s.Errorf("the session did not end with the certificate: %v", c.err)
+	}
+	time.Sleep(time.Second) // a certificate holds through its last second
+	s.dial(m, host).endsWith(codes.Unavailable)
 }
 
 func limits(s *site) {

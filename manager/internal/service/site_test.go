@@ -33,6 +33,7 @@ var cases = map[string]func(*site){
 	"inventory and revocation": inventoryAndRevocation,
 	"rotation":                 rotation,
 	"only its own keys":        onlyItsOwnKeys,
+	"expiry":                   expiry,
 	"limits":                   limits,
 	"rollouts":                 rollouts,
 	"restart":                  restart,

@@ -129,6 +129,7 @@ func (h *Hub) admit(ctx context.Context, s *stream) error {
 			}
 			if old != nil {
 				old.end(errReplaced)
+				s.heardAt = old.heardAt // it is now for s to say that the host has gone
 			}
 			s.name, h.streams[s.hostID] = host.Name, s
 		}

@@ -61,6 +61,7 @@ type Rollout struct {
 	By        string    `json:"by"`
 	CreatedAt time.Time `json:"created_at"`
 	Wave      int       `json:"wave"`
+	Proven    bool      `json:"proven,omitempty"`  // a host has rebooted into the image, and is healthy
 	Excused   int64     `json:"excused,omitempty"` // failures before the last resume
 
 	Total  int            `json:"total"`

@@ -245,3 +245,13 @@ func oldFaultsAreExcused(f *fleet) {
 	f.pass(store.DefaultSettle)
 	f.expect(id, store.RolloutDone, "", map[string]int{"healthy": 1})
 }
+
+func onlyARebootIsProof(f *fleet) {
+	f.online(6)
+	f.boot(0, "B")
+	f.boot(1, "B")
+	id := f.start(store.RolloutSpec{Image: "B"})
+	f.pass(0)
+	f.pass(store.DefaultTimeout + time.Second) // an inhibitor holds the one that was asked
+	f.expect(id, store.RolloutRunning, "", map[string]int{"healthy": 2, "deferred": 1, "asked": 1, "waiting": 2})
+}

@@ -33,6 +33,7 @@ var cases = map[string]func(*fleet){
 	"writers take turns":             writersTakeTurns,
 	"a newer format is refused":      newerFormatIsRefused,
 	"waves follow the map":           wavesFollowTheMap,
+	"only a reboot is proof":         onlyARebootIsProof,
 	"bad waves halt":                 badWavesHalt,
 	"a halt takes orders back":       haltTakesOrdersBack,
 	"held and absent hosts":          heldAndAbsentHosts,

@@ -87,25 +87,27 @@ func (t *txn) eachMember(r *Rollout, state, where string, limit int, visit func(
 	}
 }
 
-// startWave maps the next hosts that are online. Those that are off prove
-// nothing, so they are mapped last, and only if the image has worked somewhere.
+// startWave maps the next hosts that are online. Only a reboot proves the image
+// and the boot server, so hosts that run the image already take no place in a
+// wave, and those that are off are mapped last, once there is proof.
 func (t *txn) startWave(r *Rollout) {
-	proven := t.members(r, MemberHealthy) > 0
-	size := r.FirstWave
-	if proven {
+	size, online := r.FirstWave, 0
+	if r.Proven {
 		size = r.WaveSize
 	}
-	online := 0
-	t.eachMember(r, MemberWaiting, `replica <> ''`, size, func(m *Member, h *Host) {
+	join := func(m *Member, h *Host) {
 		online++
 		m.Wave = r.Wave + 1
 		t.mapHost(r, m, h, MemberMapped, "")
-	})
+	}
+	runsImage := `replace(terms, '` + inTerms(termImage+r.Image+"\x00") + `', '') <> terms` // imageVersion allows no quote
+	t.eachMember(r, MemberWaiting, `replica <> '' AND NOT `+runsImage, size, join)
+	t.eachMember(r, MemberWaiting, `replica <> '' AND `+runsImage, 1000, join)
 	if n := t.members(r, MemberMapped); n > 0 {
 		r.Wave++
 		t.setRollout(r, RolloutRunning, "", Event{Type: EventRolloutWave, Detail: fmt.Sprintf("wave %d, hosts: %d", r.Wave, n)})
 	}
-	if online == 0 && proven {
+	if online == 0 && r.Proven {
 		t.eachMember(r, MemberWaiting, "", 1000, func(m *Member, h *Host) { t.mapHost(r, m, h, MemberDeferred, "is offline") })
 	}
 }
@@ -198,6 +200,10 @@ func (t *txn) judge(r *Rollout, m *Member, h *Host, waited time.Duration) {
 	case h.LastSeen.Sub(m.GoodSince) >= r.Settle:
 		t.endOrder(h)
 		t.setMember(m, MemberHealthy, "")
+		if m.BootID != "" && !r.Proven {
+			r.Proven = true
+			t.setRollout(r, r.State, r.Reason, Event{})
+		}
 	}
 }
 
