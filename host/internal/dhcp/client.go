@@ -199,8 +199,8 @@ func (c *Client) exchange(ctx context.Context, m *dhcpv4.DHCPv4, to netip.Addr, 
 				m.Flags ^= 0x8000 // some relays deliver only unicast replies, and some only broadcast
 			}
 		}
-		if err := w.send(m, to); err != nil {
-			c.Log.Debug("cannot send DHCP", "interface", c.Link.Name, "error", err)
+		if err := w.send(m, to); err != nil && !errors.Is(err, unix.ENETDOWN) {
+			c.Log.Warn("cannot send DHCP", "interface", c.Link.Name, "error", err)
 		}
 		again := min(c.now()+retry*3/4+mathrand.N(retry/2), deadline)
 		for ctx.Err() == nil && c.now() < again {
