@@ -21,8 +21,8 @@ install-host:
 
 install-dracut:
 	install -D -t $(DESTDIR)$(PREFIX)/lib/fleet/noenrol $(BIN)/noenrol/fleet-host
-	cd dracut && find . -type f ! -name '*.go' ! -name '*.sh' -exec install -D -m 644 {} $(abspath $(DRACUTDIR))/{} \;
-	cd dracut && find . -name '*.sh' -exec install -D {} $(abspath $(DRACUTDIR))/{} \;
+	cd dracut && find . -type f ! -name '*.go' ! -name '*.sh' -exec install -D -m 644 {} "$(abspath $(DRACUTDIR))/{}" \;
+	cd dracut && find . -name '*.sh' -exec install -D {} "$(abspath $(DRACUTDIR))/{}" \;
 
 # Each variable of packer/fleet.pkr.hcl can be given in capitals, or in a file: VARS=site.pkrvars.hcl.
 UKI_VARIABLES = BROKER_URL CA_CHAIN SIGNING_KEY SIGNING_CERT TARGET SPLASH ENROL_MODE RADIUS_NAME NQN_PREFIX \
