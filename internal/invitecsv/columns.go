@@ -3,6 +3,7 @@ package invitecsv
 import (
 	"errors"
 	"fmt"
+	"maps"
 	"regexp"
 	"slices"
 	"strings"
@@ -39,13 +40,15 @@ var errOpenQuote = errors.New(`a quote (") opens here and takes in what follows;
 
 // A header says which field each column fills: "" for none.
 type header struct {
-	fields  []string
-	hash    int
-	ignored []string
+	fields   []string
+	hash     int
+	ignored  []string
+	untitled []bool        // and empty so far
+	rows     map[int][]int // the rows that were read, by their number of cells
 }
 
 func readHeader(titles []string) (*header, error) {
-	h := &header{fields: make([]string, len(titles)), hash: slices.IndexFunc(titles, isHashTitle)}
+	h := &header{fields: make([]string, len(titles)), hash: slices.IndexFunc(titles, isHashTitle), untitled: make([]bool, len(titles)), rows: map[int][]int{}}
 	taken := map[string]int{}
 	for i, title := range titles {
 		if swallowsRows(title) {
@@ -57,7 +60,7 @@ func readHeader(titles []string) (*header, error) {
 			field = LabelPrefix + strings.TrimSpace(key)
 		}
 		if field == "" {
-			if title != "" {
+			if h.untitled[i] = title == ""; title != "" {
 				h.ignored = append(h.ignored, title)
 			}
 			continue
@@ -75,7 +78,7 @@ func filled(cell string) bool { return strings.TrimFunc(cell, blank) != "" }
 // blank takes in the marks that pasting and old editors leave, with the spaces.
 func blank(r rune) bool { return unicode.IsSpace(r) || unicode.In(r, unicode.Cf, unicode.Cc) }
 
-// skips reports an empty row, a repeat of the header, a total or a comment. An
+// skips reports an empty row, a total or a comment. An
 // asset tag in the first column may start with # too, so a comment stands alone.
 func (h *header) skips(cells []string) bool {
 	first := slices.IndexFunc(cells, filled)
@@ -85,8 +88,37 @@ func (h *header) skips(cells []string) bool {
 	if slices.ContainsFunc(cells, swallowsRows) {
 		return false
 	}
-	comment := strings.HasPrefix(cells[0], "#") && !cellError.MatchString(cells[0]) && (h.hash == 0 || !slices.ContainsFunc(cells[1:], filled))
-	return comment || h.hash < len(cells) && isHashTitle(cells[h.hash])
+	return strings.HasPrefix(cells[0], "#") && !cellError.MatchString(cells[0]) && (h.hash == 0 || !slices.ContainsFunc(cells[1:], filled))
+}
+
+// isHeader reports the header of a second list that was pasted below the first.
+// Its columns may be in another order.
+func isHeader(cells []string) bool {
+	return slices.ContainsFunc(cells, func(cell string) bool { return len(cell) < 40 && isHashTitle(cell) }) && !slices.ContainsFunc(cells, anyHash.MatchString)
+}
+
+// misfits returns the rows that are wider than both the header and most rows.
+// Their extra cell is empty, but an unquoted separator may have pushed the others
+// into the wrong columns. A list that ends every row with a separator is fine.
+func (h *header) misfits() (faults Errors) {
+	usual := len(h.fields)
+	for _, width := range slices.Sorted(maps.Keys(h.rows)) {
+		if width > usual && len(h.rows[width]) > len(h.rows[usual]) {
+			usual = width
+		}
+	}
+	for width, rows := range h.rows {
+		for _, row := range rows {
+			if width > usual {
+				faults = append(faults, RowError{row, h.tooWide(width).Error()})
+			}
+		}
+	}
+	return faults
+}
+
+func (h *header) tooWide(cells int) error {
+	return fmt.Errorf("it has %d cells and the header %d; put quotes around a value that holds the separator, or remove the extra one", cells, len(h.fields))
 }
 
 func (h *header) read(cells []string) (inv protocol.Invitation, err error) {
@@ -94,10 +126,13 @@ func (h *header) read(cells []string) (inv protocol.Invitation, err error) {
 		return inv, errOpenQuote
 	}
 	if len(cells) > len(h.fields) && slices.ContainsFunc(cells[len(h.fields):], filled) {
-		return inv, fmt.Errorf("it has %d cells and the header %d; put quotes around a value that holds the separator", len(cells), len(h.fields))
+		return inv, h.tooWide(len(cells))
 	}
 	for i, cell := range cells[:min(len(cells), len(h.fields))] {
 		field := h.fields[i]
+		if field == "" && h.untitled[i] && filled(cell) {
+			h.ignored, h.untitled[i] = append(h.ignored, fmt.Sprintf("column %d (no title)", i+1)), false
+		}
 		if field == "" || !filled(cell) {
 			continue
 		}

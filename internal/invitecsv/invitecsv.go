@@ -25,10 +25,11 @@ import (
 // MaxSize bounds a file, in bytes.
 const MaxSize = 128 << 20
 
-// maxTitleRows bounds the search for the header, and maxErrors the search for faults.
+// maxTitleRows bounds the search for the header, and the others what is reported.
 const (
 	maxTitleRows = 100
 	maxErrors    = 1000
+	maxIgnored   = 100
 )
 
 // A List is the invitations of one file. A row that repeats another counts once.
@@ -106,14 +107,34 @@ func Read(r io.Reader) (*List, error) {
 }
 
 func readBody(rows *sheet, columns *header) (*List, error) {
-	list := &List{Ignored: columns.ignored}
+	list := new(List)
 	var faults Errors
+	leave := func(h *header) {
+		faults = append(faults, h.misfits()...)
+		for _, title := range h.ignored {
+			if len(list.Ignored) < maxIgnored && !slices.Contains(list.Ignored, title) {
+				list.Ignored = append(list.Ignored, title)
+			}
+		}
+	}
 	seen := map[string]int{}
 	for cells := rows.next(); cells != nil; cells = rows.next() {
 		if columns.skips(cells) {
 			continue
 		}
+		if isHeader(cells) {
+			next, err := readHeader(cells)
+			if err != nil {
+				return nil, append(faults, RowError{rows.row, err.Error()})
+			}
+			leave(columns)
+			columns = next
+			continue
+		}
 		invitation, err := columns.read(cells)
+		if err == nil {
+			columns.rows[len(cells)] = append(columns.rows[len(cells)], rows.row)
+		}
 		first, repeated := seen[invitation.EKHash]
 		switch {
 		case err != nil:
@@ -127,12 +148,13 @@ func readBody(rows *sheet, columns *header) (*List, error) {
 		if len(list.Rows) > protocol.MaxInvitationRows {
 			return nil, fmt.Errorf("the list has more than %d machines; split it", protocol.MaxInvitationRows)
 		}
-		if len(faults) == maxErrors {
+		if len(faults) >= maxErrors {
 			return nil, append(faults, RowError{rows.row + 1, fmt.Sprintf("not checked from here on, after %d faulty rows", maxErrors)})
 		}
 	}
-	if faults != nil {
-		return nil, faults
+	if leave(columns); faults != nil {
+		slices.SortStableFunc(faults, func(a, b RowError) int { return a.Row - b.Row })
+		return nil, faults[:min(len(faults), maxErrors)]
 	}
 	if len(list.Rows) == 0 {
 		return nil, errors.New("the list has a header but no machines")

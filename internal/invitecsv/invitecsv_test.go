@@ -51,7 +51,9 @@ func TestListsAsPeopleSaveThem(t *testing.T) {
 		"two lists in one":  clean + "# the second delivery\n" + clean,
 		"zeros kept by a =": strings.Replace(clean, "0042", `"=""0042"""`, 1),
 		"spaces":            "ek_hash , name , asset_tag , location\n {A} ,\u00a0ws-1, 0042, \"Zürich, room 1\"\n{B}, ws-2, , Oslo\n",
-		"a supplier's own":  "sep=;\nLocation;Price;Asset Tag;NAME;EK Hash\nZürich, room 1;1,50;0042;ws-1;{A}\nOslo;27\" screen;;ws-2;sha256:{B};\n",
+		"a supplier's own":  "sep=;\nLocation;Price;Asset Tag;NAME;EK Hash\nZürich, room 1;1,50;0042;ws-1;{A}\nOslo;27\" screen;;ws-2;sha256:{B}\n",
+		"a last separator":  "ek_hash;name;asset_tag;location\n{A};ws-1;0042;Zürich, room 1;\n{B};ws-2;;Oslo;\n",
+		"two column orders": "ek_hash;name;asset_tag;location\n{A};ws-1;0042;Zürich, room 1\nEK Hash;Location;Name\n{B};Oslo;ws-2\n",
 	} {
 		list, err := read(text)
 		if err != nil {
@@ -77,6 +79,7 @@ func TestFaultsNameTheirRowAndCause(t *testing.T) {
 		header + "{A},a,4.0012E+13\n":                        "row 2: a spreadsheet turned the asset tag",
 		header + "{A},a\n{A},b\n":                            "row 3: row 2 has the same EK hash",
 		header + "{A},a,1,Oslo, room 1\n":                    "row 2: it has 5 cells and the header 4",
+		header + "{A},a,A,1,\n{B},b,2,Oslo\n":                "row 2: it has 5 cells and the header 4",
 		header + "{A},a,1,Z\xfcrich\n":                       "row 2: location \"Z\ufffdrich\" is not UTF-8",
 		header + "{A},a,1,\"Oslo\n{B},b,2,x":                 "row 2: a quote",
 		header + "{A},a,1,\"two\nlines\"\nx\ny":              "row 3: the EK hash \"x\" has \"x\", which is not a hex digit\nrow 4:",
@@ -94,13 +97,13 @@ func TestFaultsNameTheirRowAndCause(t *testing.T) {
 }
 
 func TestLabelsAndUnreadColumns(t *testing.T) {
-	list, err := read("ek_hash;Label: team;labels;Locaton\n{A};render;\"gpu=yes; floor=2\";x\n")
+	list, err := read("ek_hash;Label: team;labels;Locaton;;\n{A};render;\"gpu=yes; floor=2\";x;;y\n")
 	if err != nil {
 		t.Fatal(err)
 	}
 	want := &List{
 		Invitations: []protocol.Invitation{{EKHash: hashA, Binding: protocol.Binding{Labels: map[string]string{"team": "render", "gpu": "yes", "floor": "2"}}}},
-		Rows:        []int{2}, Ignored: []string{"Locaton"},
+		Rows:        []int{2}, Ignored: []string{"Locaton", "column 6 (no title)"},
 	}
 	if diff := cmp.Diff(want, list); diff != "" {
 		t.Error(diff)
