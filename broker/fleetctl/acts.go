@@ -5,11 +5,9 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 
 	"github.com/spf13/cobra"
 
-	"fleetidentity/internal/adminclient"
 	"fleetidentity/internal/protocol"
 )
 
@@ -98,40 +96,6 @@ func (a *app) actCommands() (commands []*cobra.Command) {
 		commands = append(commands, cmd)
 	}
 	return commands
-}
-
-// findHosts looks every name up before anything is done, so that a typo in the
-// third does not leave the first two revoked. With no names it returns all.
-func (a *app) findHosts(ctx context.Context, names []string) ([]protocol.Host, error) {
-	if len(names) == 0 {
-		return a.broker.Hosts(ctx, adminclient.HostFilter{})
-	}
-	var hosts []protocol.Host
-	for _, name := range names {
-		host, err := a.broker.Host(ctx, name)
-		if err != nil {
-			return nil, a.suggestHost(ctx, name, err)
-		}
-		hosts = append(hosts, host)
-	}
-	return hosts, nil
-}
-
-// findUnknown is [app.findHosts] among the hosts that wait to be adopted.
-func (a *app) findUnknown(ctx context.Context, names []string) ([]protocol.Host, error) {
-	unknown, err := a.broker.Hosts(ctx, adminclient.HostFilter{State: protocol.StateUnknown})
-	if err != nil || len(names) == 0 {
-		return unknown, err
-	}
-	var hosts []protocol.Host
-	for _, name := range names {
-		at := slices.IndexFunc(unknown, func(h protocol.Host) bool { return strings.EqualFold(h.ID, name) || strings.EqualFold(h.Name, name) })
-		if at < 0 {
-			return nil, fmt.Errorf("no host %q waits to be adopted; one is listed after its next check-in", name)
-		}
-		hosts = append(hosts, unknown[at])
-	}
-	return hosts, nil
 }
 
 func (a *app) act(ctx context.Context, act act, hosts []protocol.Host, reason string) error {

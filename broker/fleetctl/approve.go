@@ -61,7 +61,7 @@ an open invitation.`,
 }
 
 func (a *app) approveWords(ctx context.Context, typed string, approval protocol.Approval, dryRun bool) (err error) {
-	if approval.Words, err = fingerprint.Parse(typed); err != nil {
+	if approval.Words, err = fingerprint.Parse(strings.TrimPrefix(strings.TrimSpace(typed), "fingerprint:")); err != nil {
 		if typo, ok := errors.AsType[*fingerprint.UnknownWordError](err); ok {
 			return fmt.Errorf("%w%s", err, suggest.Hint(typo.Word, fingerprint.List()))
 		}
@@ -75,6 +75,14 @@ func (a *app) approveWords(ctx context.Context, typed string, approval protocol.
 		return errors.New("no waiting machine shows these words, so nothing was approved; read them from its screen again")
 	}
 	p := &waiting[0]
+	question := "Approve this machine" + prefixed(" as ", approval.Name)
+	if approval.Replace != "" {
+		old, err := a.findHost(ctx, approval.Replace)
+		if err != nil {
+			return err
+		}
+		question = "Revoke the key of " + old.Name + " and give its identity to this machine"
+	}
 	if dryRun && a.json {
 		return a.printJSON(p)
 	}
@@ -89,10 +97,6 @@ func (a *app) approveWords(ctx context.Context, typed string, approval protocol.
 	if err := missingChoice(p, approval); err != nil {
 		return err
 	}
-	question := "Approve this machine" + prefixed(" as ", approval.Name)
-	if approval.Replace != "" {
-		question = "Revoke the key of " + approval.Replace + " and give its identity to this machine"
-	}
 	if err := a.confirm("%s?", question); err != nil {
 		return err
 	}
@@ -106,12 +110,20 @@ func (a *app) approveWords(ctx context.Context, typed string, approval protocol.
 // missingChoice names the flag that the broker would refuse to do without.
 func missingChoice(p *protocol.Pending, approval protocol.Approval) error {
 	if p.Was != nil && p.Reenrols == nil && approval.Replace == "" && !approval.NewHost {
-		return fmt.Errorf("this machine was %s: add --replace %s to keep its host ID and root disk, or --new-host", hostText(p.Was), p.Was.Name)
+		return fmt.Errorf("this machine was %s: add --replace %s to keep its host ID and root disk, or --new-host", hostText(p.Was), argument(p.Was))
 	}
 	if p.NeedsOverride && approval.Override == "" {
 		return fmt.Errorf("this machine's TPM is neither invited nor from a trusted vendor%s; to approve it all the same, add --override REASON", prefixed(": ", p.Attestation.Note))
 	}
 	return nil
+}
+
+// argument names a host in a command to be pasted. A retired host's name may be another's by now.
+func argument(h *protocol.HostRef) string {
+	if h.State == protocol.StateRetired || strings.Contains(h.Name, " ") {
+		return h.ID
+	}
+	return h.Name
 }
 
 // prefixed returns text after prefix, or nothing if there is no text.

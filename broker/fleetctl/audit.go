@@ -1,9 +1,9 @@
 package main
 
 import (
+	"bytes"
 	"cmp"
 	"context"
-	"encoding/json"
 	"fmt"
 	"slices"
 	"strings"
@@ -32,6 +32,7 @@ type auditQuery struct {
 	last                    uint64
 
 	names map[string]string // by host ID; a renewal carries only the ID
+	named []string          // the IDs of the hosts that have had the name in host
 }
 
 func (a *app) auditCommand() *cobra.Command {
@@ -85,12 +86,12 @@ machine shows that: check it with --verify --file FILE --compare.`,
 	return cmd
 }
 
-// records visits, verified, the records of a copy or else those of the broker after from.
+// records visits, verified but undecoded, the records of a copy or else those of the broker after from.
 func (a *app) records(ctx context.Context, file string, from adminclient.Cursor, visit func(adminclient.Record) error) (adminclient.Cursor, error) {
 	if file != "" {
 		return feedfile.Scan(file, from, visit)
 	}
-	return a.broker.CatchUp(ctx, from, func(batch []adminclient.Record) error {
+	return a.broker.Lines(ctx, from, false, func(batch []adminclient.Record) error {
 		for _, record := range batch {
 			if err := visit(record); err != nil {
 				return err
@@ -106,6 +107,9 @@ func (a *app) verifyChain(ctx context.Context, file string, compare bool) error 
 	if err != nil {
 		return err
 	}
+	if file != "" && end.Seq == 0 {
+		return fmt.Errorf("%s holds no record, so there is nothing to verify", file)
+	}
 	verdict := fmt.Sprintf("The hash chain is intact: %s%s.", plural(end.Seq, "record"), prefixed(", ending in ", end.Hash))
 	if compare {
 		newest, err := a.records(ctx, "", end, skip)
@@ -119,42 +123,61 @@ func (a *app) verifyChain(ctx context.Context, file string, compare bool) error 
 
 // audit prints as it reads, because years of history do not fit in memory.
 func (a *app) audit(ctx context.Context, q *auditQuery, from adminclient.Cursor) error {
-	shown := 0
+	shown, array := 0, jsonArray{to: a.out}
 	show := func(e *protocol.Event) error {
-		shown++
+		if shown++; a.json {
+			return array.add(e)
+		}
 		return a.printEvent(e, cmp.Or(q.names[e.HostID], e.HostID), shown == 1)
 	}
 	var tail []*protocol.Event
-	_, err := a.records(ctx, q.file, from, func(r adminclient.Record) error {
-		switch {
-		case !q.picks(&r.Event):
-		case q.last == 0:
+	keep := func(r adminclient.Record) error {
+		if err := r.Decode(); err != nil || !q.picks(&r.Event) {
+			return err
+		}
+		if q.last == 0 {
 			return show(&r.Event)
-		default:
-			if tail = append(tail, &r.Event); uint64(len(tail)) > q.last {
-				tail = tail[1:]
-			}
+		}
+		if tail = append(tail, &r.Event); uint64(len(tail)) > q.last {
+			tail = tail[1:]
 		}
 		return nil
+	}
+	_, err := a.records(ctx, q.file, from, func(r adminclient.Record) error {
+		if !q.mayPick(r.Line) {
+			return nil
+		}
+		return keep(r)
 	})
 	for _, e := range tail {
 		err = cmp.Or(err, show(e))
 	}
 	switch {
 	case err != nil:
-	case a.json && shown == 0:
-		fmt.Fprintln(a.out, "[]")
 	case a.json:
-		fmt.Fprintln(a.out, "\n]")
+		array.end()
 	case shown == 0:
 		a.note("No event matches.")
 	}
 	return err
 }
 
+// mayPick spares the decoding of a line that has neither the host's name nor the
+// ID of a host that has had it. No character of a name is escaped in JSON.
+func (q *auditQuery) mayPick(line []byte) bool {
+	if q.host == "" {
+		return true
+	}
+	return slices.ContainsFunc(q.named, func(id string) bool { return bytes.Contains(line, []byte(id)) }) ||
+		bytes.Contains(bytes.ToLower(line), []byte(`"`+strings.ToLower(q.host)+`"`))
+}
+
 func (q *auditQuery) picks(e *protocol.Event) bool {
 	if e.Host != nil {
 		q.names[e.Host.ID] = e.Host.Name
+		if q.host != "" && strings.EqualFold(q.host, e.Host.Name) && !slices.Contains(q.named, e.Host.ID) {
+			q.named = append(q.named, e.Host.ID)
+		}
 	}
 	return (q.host == "" || strings.EqualFold(q.host, e.HostID) || strings.EqualFold(q.host, q.names[e.HostID])) &&
 		(q.kind == "" || q.kind == e.Type) &&
@@ -163,15 +186,6 @@ func (q *auditQuery) picks(e *protocol.Event) bool {
 }
 
 func (a *app) printEvent(e *protocol.Event, host string, first bool) error {
-	if a.json {
-		lead := ",\n"
-		if first {
-			lead = "[\n"
-		}
-		text, err := json.Marshal(e)
-		fmt.Fprintf(a.out, "%s%s", lead, text)
-		return err
-	}
 	const layout = "%-7v %-25s  %-18s  %-14s  %-24s  %s\n"
 	if first {
 		fmt.Fprintf(a.out, layout, "SEQ", "TIME", "TYPE", "BY", "HOST", "DETAIL")

@@ -22,14 +22,20 @@ func (a *app) backupCommand() *cobra.Command {
 		Short: "Write the broker's folder to one file, while it runs",
 		Long: `Write the broker's folder to one file, while it runs.
 
-The file holds the CA's key and has mode 0600. An older FILE is replaced only by
-a complete backup whose journal verifies.`,
+The file holds the CA's key and has mode 0600. FILE is replaced only if it is a
+backup of the same broker, and only by a complete one whose journal verifies.`,
 		Args: arguments(1, 1),
 	}
 	dirFlag(cmd, &dir)
 	cmd.RunE = a.local(func(_ context.Context, args []string) error {
 		if within(dir, filepath.Dir(args[0])) {
 			return usagef("%s is inside the broker's folder; put the backup elsewhere", args[0])
+		}
+		if args[0] == "-" {
+			return usagef("a backup goes to a file, not to standard output")
+		}
+		if err := backup.CheckTarget(args[0], dir); err != nil {
+			return err
 		}
 		var info backup.Info
 		err := atomicfile.Stream(args[0], 0o600, func(w io.Writer) (err error) {

@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"crypto/x509"
 	"fmt"
 	"slices"
 	"strings"
@@ -11,7 +12,7 @@ import (
 	"fleetidentity/internal/adminclient"
 	"fleetidentity/internal/invitecsv"
 	"fleetidentity/internal/protocol"
-	"fleetidentity/internal/suggest"
+	"fleetidentity/internal/trust"
 )
 
 // hostQuery is the flags of the hosts command. The broker applies the embedded filter.
@@ -60,13 +61,30 @@ func (a *app) hostsCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		hosts = slices.DeleteFunc(hosts, q.rejects)
+		if hosts = slices.DeleteFunc(hosts, q.rejects); len(hosts) == 0 && q.ca != "" {
+			if err := a.checkCA(ctx, q.ca); err != nil {
+				return err
+			}
+		}
 		if asCSV {
 			return invitecsv.WriteHosts(a.out, hosts)
 		}
 		return a.listHosts(hosts, "No host matches.")
 	})
 	return cmd
+}
+
+// checkCA keeps a mistyped ID from looking like a CA that every host has left.
+func (a *app) checkCA(ctx context.Context, id string) error {
+	text, err := a.broker.CA(ctx)
+	if err != nil {
+		return err
+	}
+	certs, err := trust.DecodePEM(text)
+	if err == nil && !slices.ContainsFunc(certs, func(c *x509.Certificate) bool { return trust.KeyID(c.RawSubjectPublicKeyInfo) == id }) {
+		err = fmt.Errorf("the broker has no CA with the ID %q; see the ID column of 'fleetctl ca list'", id)
+	}
+	return err
 }
 
 func (q *hostQuery) rejects(h protocol.Host) bool {
@@ -104,9 +122,9 @@ func alertText(alert *protocol.Alert) string {
 }
 
 func (a *app) showHost(ctx context.Context, name string) error {
-	h, err := a.broker.Host(ctx, name)
+	h, err := a.findHost(ctx, name)
 	if err != nil {
-		return a.suggestHost(ctx, name, err)
+		return err
 	}
 	if a.json {
 		return a.printJSON(h)
@@ -131,29 +149,4 @@ func (a *app) showHost(ctx context.Context, name string) error {
 	}
 	details.print(a.out)
 	return nil
-}
-
-// suggestHost adds the nearest names to the error for a host that does not exist.
-func (a *app) suggestHost(ctx context.Context, typed string, err error) error {
-	if protocol.CodeOf(err) != protocol.CodeNotFound {
-		return err
-	}
-	return fmt.Errorf("%w%s", err, suggest.Hint(typed, a.hostNames(ctx)))
-}
-
-// hostNames serves hints and completions, which do without if the broker fails.
-func (a *app) hostNames(ctx context.Context) []string {
-	hosts, _ := a.broker.Hosts(ctx, adminclient.HostFilter{})
-	names := make([]string, len(hosts))
-	for i := range hosts {
-		names[i] = protocol.Clean(hosts[i].Name)
-	}
-	return names
-}
-
-func (a *app) completeHost(cmd *cobra.Command, _ []string, _ string) ([]string, cobra.ShellCompDirective) {
-	if a.connect() != nil {
-		return nil, cobra.ShellCompDirectiveNoFileComp
-	}
-	return a.hostNames(cmd.Context()), cobra.ShellCompDirectiveNoFileComp
 }

@@ -88,7 +88,6 @@ func (a *app) root() *cobra.Command {
 	section("Look after hosts:", append([]*cobra.Command{a.hostsCommand()}, a.actCommands()...)...)
 	section("Run the broker:", a.healthCommand(), a.auditCommand(), a.feedCommand(), a.backupCommand(), a.restoreCommand(),
 		a.resumeCommand(), a.adminCommand(), a.caCommand(), a.syncCommand())
-	root.AddCommand(manCommand())
 	walk(root, func(cmd *cobra.Command) {
 		cmd.Version = buildinfo.Version
 		if cmd.Args == nil {

@@ -4,11 +4,14 @@ import (
 	"bufio"
 	"bytes"
 	"encoding/json"
+	"errors"
+	"path/filepath"
 	"strings"
 	"testing"
 	"time"
 
 	"fleetidentity/broker/brokertest"
+	"fleetidentity/internal/adminclient"
 	"fleetidentity/internal/protocol"
 )
 
@@ -18,14 +21,20 @@ import (
 // fleetctl runs a command that must succeed, and returns its standard output.
 func fleetctl(t *testing.T, b *brokertest.Broker, args ...string) string {
 	t.Helper()
+	out, err := attempt(t, b, args...)
+	if err != nil {
+		t.Fatalf("%v: %v", args, err)
+	}
+	return out
+}
+
+func attempt(t *testing.T, b *brokertest.Broker, args ...string) (string, error) {
 	var out bytes.Buffer
 	a := &app{out: bufio.NewWriter(&out), errs: t.Output()}
 	root := a.root()
 	root.SetArgs(append(args, "--url", b.AdminURL, "--creds", b.CredsDir))
-	if err := root.ExecuteContext(t.Context()); err != nil || a.out.Flush() != nil {
-		t.Fatalf("%v: %v", args, err)
-	}
-	return out.String()
+	err := errors.Join(root.ExecuteContext(t.Context()), a.out.Flush())
+	return out.String(), err
 }
 
 func TestAHostsTextStaysText(t *testing.T) {
@@ -86,5 +95,61 @@ func TestAuditPicksByTime(t *testing.T) {
 		if got != want {
 			t.Errorf("%s: got %q, want %q", flags, got, want)
 		}
+	}
+}
+
+func TestAuditFollowsEveryHostThatHadAName(t *testing.T) {
+	b := brokertest.Start(t, brokertest.Options{})
+	for _, name := range []string{"Büro 1", "Büro 10", "Büro 1"} {
+		if _, err := b.Enrol(name).CheckIn(protocol.CheckIn{Force: true}); err != nil {
+			t.Fatal(err)
+		}
+		fleetctl(t, b, "retire", name)
+	}
+	var events []protocol.Event
+	if err := json.Unmarshal([]byte(fleetctl(t, b, "audit", "--json", "--host", "BÜRO 1")), &events); err != nil || len(events) != 6 {
+		t.Fatalf("got %d events, want an approval, a renewal and a retirement of two hosts (%v)", len(events), err)
+	}
+	if out := fleetctl(t, b, "audit", "--host", events[0].HostID); strings.Count(out, "Büro 1 ") != 3 {
+		t.Errorf("by host ID:\n%s", out)
+	}
+}
+
+func TestAnInterruptedReplayIsNotResumed(t *testing.T) {
+	b, file, dir := brokertest.Start(t, brokertest.Options{}), filepath.Join(t.TempDir(), "backup"), t.TempDir()
+	fleetctl(t, b, "health")
+	fleetctl(t, b, "backup", file, "--dir", b.Dir)
+	before := fleetctl(t, b, "feed")
+	b.Enrol("stolen")
+	half := strings.TrimPrefix(fleetctl(t, b, "feed"), before)
+	fleetctl(t, b, "revoke", "stolen")
+	fleetctl(t, b, "feed", "--out", file+".feed")
+
+	fleetctl(t, b, "restore", file, "--dir", dir)
+	restored := brokertest.Start(t, brokertest.Options{Dir: dir})
+	client, err := adminclient.New(restored.AdminURL, restored.CredsDir)
+	if err == nil {
+		_, err = client.Replay(t.Context(), []byte(half))
+	}
+	if err != nil {
+		t.Fatal(err)
+	}
+	if _, err := attempt(t, restored, "resume"); protocol.CodeOf(err) != protocol.CodeHeld {
+		t.Fatalf("half a replay was resumed: %v", err)
+	}
+	fleetctl(t, restored, "resume", "--replay", file+".feed")
+	if out := fleetctl(t, restored, "hosts", "--state", "revoked"); !strings.Contains(out, "stolen") {
+		t.Errorf("the revocation was lost:\n%s", out)
+	}
+}
+
+func TestANameThatMayBeAnothersIsNotUsed(t *testing.T) {
+	desk := protocol.Binding{Name: "desk"}
+	if _, err := pickUnknown([]protocol.Host{{ID: "a", Binding: desk}, {ID: "b", Binding: desk}}, "desk"); err == nil {
+		t.Error("one of two unknown hosts was picked by their name")
+	}
+	err := missingChoice(&protocol.Pending{Was: &protocol.HostRef{ID: "a", Name: "desk", State: protocol.StateRetired}}, protocol.Approval{})
+	if err == nil || !strings.Contains(err.Error(), "--replace a ") {
+		t.Errorf("for a retired host's TPM: %v", err)
 	}
 }

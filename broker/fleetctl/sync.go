@@ -15,9 +15,7 @@ import (
 
 	"fleetidentity/broker/fleetctl/internal/sitesync"
 	"fleetidentity/broker/internal/owner"
-	"fleetidentity/internal/adminclient"
 	"fleetidentity/internal/atomicfile"
-	"fleetidentity/internal/protocol"
 )
 
 const serverFile = "server.pem"
@@ -59,7 +57,7 @@ func (a *app) syncCommand() *cobra.Command {
 // fileJob completes a command that has refresh keep one file in a folder fresh.
 func (a *app) fileJob(cmd *cobra.Command, name string, refresh func(ctx context.Context, dir string) (changed bool, err error), required ...string) {
 	var dir, reload string
-	cmd.Flags().StringVar(&dir, "out", "", "the `folder` to write; new files get its owner")
+	cmd.Flags().StringVar(&dir, "out", "", "the `folder` to write; "+name+" gets its owner")
 	cmd.Flags().StringVar(&reload, "reload", "", "a shell `command` to run after a change, and at each run until it succeeds")
 	cmd.RunE = a.online(func(ctx context.Context, _ []string) error {
 		if err := os.MkdirAll(dir, 0o755); err != nil {
@@ -121,11 +119,14 @@ Other NQNs are left alone, and so is a host that the broker has no record of.`,
 	cmd.Flags().StringVar(&target.Prefix, "nqn-prefix", "", "the `prefix` of host NQNs, as in the image")
 	cmd.Flags().StringVar(&target.Root, "configfs", "/sys/kernel/config/nvmet", "the target's `folder` in configfs")
 	cmd.RunE = a.online(func(ctx context.Context, _ []string) error {
-		// A held broker may list a revoked host as active. It refuses its CRL too.
-		if _, err := a.broker.CRL(ctx); protocol.CodeOf(err) == protocol.CodeHeld {
+		// Before and after, because a hold may begin or end while the list is made.
+		if err := a.broker.CheckHold(ctx); err != nil {
 			return err
 		}
-		hosts, err := a.broker.Hosts(ctx, adminclient.HostFilter{})
+		hosts, err := a.broker.HostRefs(ctx)
+		if err == nil {
+			err = a.broker.CheckHold(ctx)
+		}
 		if err != nil {
 			return err
 		}

@@ -8,6 +8,7 @@ package adminclient
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"crypto/tls"
 	"encoding/json"
@@ -18,6 +19,7 @@ import (
 	"net/http"
 	"net/url"
 	"path/filepath"
+	"slices"
 	"strings"
 	"time"
 
@@ -132,8 +134,7 @@ func (c *Client) build(ctx context.Context, r request) (*http.Request, error) {
 	return req, nil
 }
 
-// send returns the body of the answer, even beside the error of a refusal.
-func (c *Client) send(ctx context.Context, r request) ([]byte, error) {
+func (c *Client) open(ctx context.Context, r request) (*http.Response, error) {
 	req, err := c.build(ctx, r)
 	if err != nil {
 		return nil, err
@@ -142,7 +143,20 @@ func (c *Client) send(ctx context.Context, r request) ([]byte, error) {
 	if err != nil {
 		return nil, c.unreachable(err)
 	}
+	return resp, nil
+}
+
+// send returns the body of the answer, even beside the error of a refusal.
+func (c *Client) send(ctx context.Context, r request) ([]byte, error) {
+	resp, err := c.open(ctx, r)
+	if err != nil {
+		return nil, err
+	}
 	defer resp.Body.Close()
+	return c.body(resp, r)
+}
+
+func (c *Client) body(resp *http.Response, r request) ([]byte, error) {
 	body, err := io.ReadAll(resp.Body)
 	if err != nil {
 		return nil, c.unreachable(err)
@@ -176,6 +190,42 @@ func call[T any](ctx context.Context, c *Client, r request) (out T, err error) {
 		return out, fmt.Errorf("reading the answer to %s: %w", r.route, err)
 	}
 	return out, nil
+}
+
+// collect is [call] for a long array, which it decodes while the broker still
+// sends. It returns all of it or none.
+func collect[T any](ctx context.Context, c *Client, r request) ([]T, error) {
+	resp, err := c.open(ctx, r)
+	if err != nil {
+		return nil, err
+	}
+	defer resp.Body.Close()
+	if resp.StatusCode/100 != 2 {
+		_, err = c.body(resp, r)
+		return nil, err
+	}
+	decoder := json.NewDecoder(resp.Body)
+	if token, err := decoder.Token(); err != nil || token != json.Delim('[') {
+		return nil, c.unreachable(cmp.Or(err, errors.New("it sent no list")))
+	}
+	// In chunks, because a slice that grows leaves five times its size behind.
+	var chunks [][]T
+	for err == nil && decoder.More() {
+		chunk := make([]T, 256)
+		n := 0
+		for ; n < len(chunk) && err == nil && decoder.More(); n++ {
+			err = decoder.Decode(&chunk[n])
+		}
+		chunks = append(chunks, chunk[:n])
+	}
+	if err == nil {
+		_, err = decoder.Token()
+	}
+	if err != nil {
+		return nil, c.unreachable(fmt.Errorf("the list broke off: %w", err))
+	}
+	_, _ = io.Copy(io.Discard, resp.Body) // so that the connection is used again
+	return slices.Concat(chunks...), nil
 }
 
 func count(ctx context.Context, c *Client, r request) (int, error) {

@@ -25,15 +25,28 @@ type Cursor struct {
 
 // A Record is one verified line of the feed.
 type Record struct {
-	Event  protocol.Event
-	Line   []byte // as in the journal, with its newline
-	Cursor Cursor // store it with whatever the event changes
+	Event  protocol.Event // empty until [Record.Decode]; CatchUp and Follow call that
+	Line   []byte         // as in the journal, with its newline
+	Cursor Cursor         // store it with whatever the event changes
 }
 
-// Next reads the line that follows the cursor, and checks that it does.
+// Next checks that a line follows the cursor. It leaves the event undecoded,
+// because that takes most of the time and a copy has no use for it.
 func (at Cursor) Next(line []byte) (Record, error) {
 	event, hash, err := protocol.OpenLine(at.Hash, line)
 	r := Record{Line: line, Cursor: Cursor{Seq: at.Seq + 1, Hash: hash}}
+	switch {
+	case err != nil:
+		return Record{}, fmt.Errorf("record %d: %w", r.Cursor.Seq, err)
+	case bytes.HasPrefix(event, fmt.Appendf(nil, `{"v":%d,"seq":%d,`, protocol.JournalVersion, r.Cursor.Seq)):
+		return r, nil
+	}
+	return r, r.Decode()
+}
+
+// Decode fills r.Event.
+func (r *Record) Decode() error {
+	event, _, err := protocol.SplitLine(r.Line)
 	if err == nil {
 		err = json.Unmarshal(event, &r.Event)
 	}
@@ -44,9 +57,9 @@ func (at Cursor) Next(line []byte) (Record, error) {
 	case r.Event.Seq != r.Cursor.Seq:
 		err = protocol.ErrBrokenChain
 	default:
-		return r, nil
+		return nil
 	}
-	return Record{}, fmt.Errorf("record %d: %w", r.Cursor.Seq, err)
+	return fmt.Errorf("record %d: %w", r.Cursor.Seq, err)
 }
 
 // Feed returns the next lines after seq, unverified, waiting up to wait for the first.
@@ -59,16 +72,32 @@ func (c *Client) Feed(ctx context.Context, seq uint64, wait time.Duration) ([]by
 // CatchUp hands apply every record after from, in verified batches that are
 // never empty, and returns the cursor of the last batch that apply accepted.
 func (c *Client) CatchUp(ctx context.Context, from Cursor, apply func([]Record) error) (Cursor, error) {
-	return c.read(ctx, from, 0, apply)
+	return c.Lines(ctx, from, false, decoded(apply))
 }
 
 // Follow is [Client.CatchUp], and then waits for more. It returns only with an
 // error; unless that is [ErrFork], pause and call it again with the cursor.
 func (c *Client) Follow(ctx context.Context, from Cursor, apply func([]Record) error) (Cursor, error) {
-	return c.read(ctx, from, 30*time.Second, apply)
+	return c.Lines(ctx, from, true, decoded(apply))
 }
 
-func (c *Client) read(ctx context.Context, at Cursor, wait time.Duration, apply func([]Record) error) (Cursor, error) {
+func decoded(apply func([]Record) error) func([]Record) error {
+	return func(batch []Record) error {
+		for i := range batch {
+			if err := batch[i].Decode(); err != nil {
+				return err
+			}
+		}
+		return apply(batch)
+	}
+}
+
+// Lines is [Client.CatchUp] or [Client.Follow], with the events left undecoded.
+func (c *Client) Lines(ctx context.Context, at Cursor, follow bool, apply func([]Record) error) (Cursor, error) {
+	var wait time.Duration
+	if follow {
+		wait = 30 * time.Second
+	}
 	// A fork of equal length sends no new line to fail on, so start one record early.
 	overlap := at.Seq > 0
 	for {
@@ -83,7 +112,7 @@ func (c *Client) read(ctx context.Context, at Cursor, wait time.Duration, apply 
 		if err != nil || len(lines) == 0 && wait == 0 {
 			return at, err
 		}
-		var batch []Record
+		batch := make([]Record, 0, bytes.Count(lines, []byte("\n")))
 		end := at
 		for line := range bytes.Lines(lines) {
 			if overlap {

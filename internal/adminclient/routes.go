@@ -37,6 +37,16 @@ func (c *Client) CRL(ctx context.Context) ([]byte, error) {
 	return c.send(ctx, request{route: protocol.AdminCRL})
 }
 
+// CheckHold fails if the broker is held, or does not say whether it is. A held
+// broker may list a revoked host as active.
+func (c *Client) CheckHold(ctx context.Context) error {
+	// It refuses its CRL for that, and for a CA that is down.
+	if _, err := c.CRL(ctx); protocol.CodeOf(err) != protocol.CodeCADown {
+		return err
+	}
+	return nil
+}
+
 // A HostFilter picks hosts. The zero value picks all.
 type HostFilter struct {
 	State                                string
@@ -58,7 +68,12 @@ func (c *Client) Hosts(ctx context.Context, f HostFilter) ([]protocol.Host, erro
 			query.Set(key, at.UTC().Format(time.RFC3339))
 		}
 	}
-	return call[[]protocol.Host](ctx, c, request{route: protocol.AdminHosts, query: query})
+	return collect[protocol.Host](ctx, c, request{route: protocol.AdminHosts, query: query})
+}
+
+// HostRefs lists only the ID, name and state of every host, in a tenth of the memory.
+func (c *Client) HostRefs(ctx context.Context) ([]protocol.HostRef, error) {
+	return collect[protocol.HostRef](ctx, c, request{route: protocol.AdminHosts})
 }
 
 // Host returns one host, by its ID or name.

@@ -1,7 +1,7 @@
 // Package backup turns a broker's folder into one file, and back.
 //
-// [Write] is safe while the broker runs. [Restore] makes a folder whose broker
-// starts held. The file is a gzipped tar of the folder, after a manifest.
+// [Write] is safe while the broker runs; call [CheckTarget] first. [Restore] makes
+// a folder whose broker starts held. The file is a gzipped tar of the folder, after a manifest.
 package backup
 
 import (

@@ -52,17 +52,25 @@ func contents(dir string) (names []string, err error) {
 	return names, err
 }
 
-func unpack(r io.Reader, dir string) (info Info, err error) {
-	zip, err := gzip.NewReader(r)
-	if err != nil {
-		return info, errNotBackup
+// open reads the manifest, and stands before the first file.
+func open(r io.Reader) (zip *gzip.Reader, archive *tar.Reader, info Info, err error) {
+	if zip, err = gzip.NewReader(r); err != nil {
+		return nil, nil, info, errNotBackup
 	}
-	archive := tar.NewReader(zip)
+	archive = tar.NewReader(zip)
 	if header, err := archive.Next(); err != nil || header.Name != manifestName || json.NewDecoder(io.LimitReader(archive, 1<<10)).Decode(&info) != nil {
-		return info, errNotBackup
+		return nil, nil, info, errNotBackup
 	}
 	if info.Version != version {
-		return info, fmt.Errorf("the backup has format %d, and this fleetctl reads format %d", info.Version, version)
+		err = fmt.Errorf("the backup has format %d, and this fleetctl reads format %d", info.Version, version)
+	}
+	return zip, archive, info, err
+}
+
+func unpack(r io.Reader, dir string) (Info, error) {
+	zip, archive, info, err := open(r)
+	if err != nil {
+		return info, err
 	}
 	var config []byte
 	var c chain

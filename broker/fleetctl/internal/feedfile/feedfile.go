@@ -21,7 +21,7 @@ import (
 )
 
 // Scan verifies the copy at path, whose first record follows at, hands each to
-// visit, and returns the cursor of the last. A last line that a crash cut short is ignored.
+// visit undecoded, and returns the cursor of the last. A last line that a crash cut short is ignored.
 func Scan(path string, at adminclient.Cursor, visit func(adminclient.Record) error) (adminclient.Cursor, error) {
 	f, err := os.Open(path)
 	if err != nil {

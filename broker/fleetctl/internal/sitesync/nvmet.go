@@ -11,6 +11,9 @@ import (
 	"fleetidentity/internal/protocol"
 )
 
+// hostInfix stands between the prefix and the host ID in a host's NQN.
+const hostInfix = ":host-"
+
 // A Target is the kernel's NVMe target, as configfs shows it.
 type Target struct {
 	Root   string // such as /sys/kernel/config/nvmet
@@ -28,7 +31,7 @@ type Change struct {
 
 // Allow lets the active and expired hosts reach a subsystem, and removes the
 // revoked and retired. A host that the broker has merely lost keeps its root disk.
-func (t Target) Allow(subsystem string, hosts []protocol.Host) (Change, error) {
+func (t Target) Allow(subsystem string, hosts []protocol.HostRef) (Change, error) {
 	change := Change{Subsystem: subsystem}
 	root, err := filepath.Abs(t.Root)
 	if err != nil {
@@ -46,15 +49,21 @@ func (t Target) Allow(subsystem string, hosts []protocol.Host) (Change, error) {
 	if open, _ := os.ReadFile(anyHost); strings.TrimSpace(string(open)) == "1" {
 		return change, fmt.Errorf("subsystem %s is open to any host; write 0 to %s", subsystem, anyHost)
 	}
-	prefix := t.Prefix + ":host-"
-	linked := map[string]bool{}
+	prefix := t.Prefix + hostInfix
+	linked, strangers := map[string]bool{}, map[string]string{}
 	for _, entry := range entries {
 		if strings.HasPrefix(entry.Name(), prefix) {
 			linked[entry.Name()] = true
+		} else if other, id, ok := strings.Cut(entry.Name(), hostInfix); ok {
+			strangers[id] = other
 		}
 	}
 	var failed error
 	for i := range hosts {
+		// Under a mistyped prefix, a revoked host would keep its disk and no run would say so.
+		if other, ok := strangers[hosts[i].ID]; ok && failed == nil && barred(hosts[i].State) {
+			failed = fmt.Errorf("subsystem %s still allows the %s host %s under the prefix %s; check --nqn-prefix", subsystem, hosts[i].State, hosts[i].Name, other)
+		}
 		nqn := prefix + hosts[i].ID
 		host, link := filepath.Join(root, "hosts", nqn), filepath.Join(links, nqn)
 		switch state := hosts[i].State; {
@@ -68,7 +77,7 @@ func (t Target) Allow(subsystem string, hosts []protocol.Host) (Change, error) {
 				err = os.Symlink(host, link)
 			}
 			change.Added++
-		case linked[nqn]:
+		case barred(state) && linked[nqn]:
 			err = os.Remove(link)
 			_ = os.Remove(host) // the kernel refuses while another subsystem allows it
 			change.Removed++
@@ -81,4 +90,8 @@ func (t Target) Allow(subsystem string, hosts []protocol.Host) (Change, error) {
 	}
 	change.Unknown = len(linked)
 	return change, failed
+}
+
+func barred(state string) bool {
+	return state == protocol.StateRevoked || state == protocol.StateRetired
 }

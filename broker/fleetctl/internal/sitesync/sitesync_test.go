@@ -103,9 +103,9 @@ func TestAllowedHosts(t *testing.T) {
 	check(t, errors.Join(os.MkdirAll(links, 0o755), os.Mkdir(filepath.Join(target.Root, "hosts"), 0o755), os.Symlink("x", filepath.Join(links, "nqn.other"))))
 	allow := func(want Change, allowed string, states ...string) {
 		t.Helper()
-		var hosts []protocol.Host
+		var hosts []protocol.HostRef
 		for i, state := range states {
-			hosts = append(hosts, protocol.Host{ID: string(rune('a' + i)), State: state})
+			hosts = append(hosts, protocol.HostRef{ID: string(rune('a' + i)), State: state})
 		}
 		want.Subsystem = "root"
 		got, err := target.Allow("root", hosts)
@@ -116,6 +116,11 @@ func TestAllowedHosts(t *testing.T) {
 	allow(Change{Added: 3}, "nqn.other a b c", "active", "expired", "active", "revoked", "unknown")
 	allow(Change{Unknown: 3}, "nqn.other a b c")
 	allow(Change{Removed: 2, Unknown: 1}, "nqn.other c", "revoked", "retired", "unknown")
+
+	mistyped := Target{Root: target.Root, Prefix: "nqn.y"}
+	if _, err := mistyped.Allow("root", []protocol.HostRef{{ID: "c", Name: "ws", State: "revoked"}}); err == nil || !strings.Contains(err.Error(), "revoked host ws under the prefix nqn.x") {
+		t.Errorf("under a mistyped prefix: got %v", err)
+	}
 
 	check(t, os.WriteFile(filepath.Join(links, "../attr_allow_any_host"), []byte("1\n"), 0o600))
 	for subsystem, want := range map[string]string{"root": "open to any host", "typo": "no subsystem typo", "../x": "slash"} {
