@@ -25,6 +25,7 @@ type machine struct {
 	log    *slog.Logger
 
 	image, linkPath, statePath string
+	busDown                    bool
 	state, published           agentstate.State
 }
 
@@ -53,7 +54,11 @@ func (m *machine) Status(ctx context.Context) (*agentpb.Status, time.Duration) {
 	state, failed, err := m.Health(ctx)
 	if err != nil {
 		state = protocol.Clean("unknown: " + err.Error())
+		if !m.busDown {
+			m.log.Warn("cannot ask systemd, so this host can neither reboot nor count as healthy", "err", err)
+		}
 	}
+	m.busDown = err != nil
 	now.SystemState, now.FailedUnits = state, failed[:min(len(failed), agentpb.MaxUnits)]
 	return now, m.kernel.Uptime()
 }
