@@ -123,6 +123,8 @@ func TestInvitationsExpireAndCanBeRevoked(t *testing.T) {
 	ok(t, b.Admin(protocol.AdminUninvite, nil, nil, revoked.hash()))
 	refused(t, h.Enrol(invited), protocol.CodeUnproved)
 	equal(t, "repeated", strings.Join(must(invite(b, list...)), " "), "revoked unchanged")
+	b.Advance(2 * time.Hour)
+	equal(t, "repeated later", strings.Join(must(invite(b, list...)), " "), "revoked updated")
 	b.Advance(day)
 	h = expired.newHost(b)
 	refused(t, h.Enrol(invited), protocol.CodeUnproved)

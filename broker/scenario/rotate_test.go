@@ -111,6 +111,7 @@ func TestReenrolIsTheWayBack(t *testing.T) {
 	ok(t, next.Enrol(protocol.Approval{}))
 	equal(t, "host ID", next.ID, old.ID)
 	equal(t, "name", next.Leaf().Subject.CommonName, "ws-1")
+	equal(t, "context", record(b, "ws-1").Context, old.Context)
 	equal(t, "only the old key is revoked", onCRL(b, old.Cert) && !onCRL(b, next.Cert), true)
 	refused(t, errOf(old.CheckIn(plain)), protocol.CodeKeyRetired)
 	refused(t, errOf(copier.Request()), protocol.CodeNoOrder)

@@ -11,6 +11,9 @@ const MaxText = 200
 // Clean makes untrusted text one bounded line with no control or invisible
 // characters. Pages and spreadsheets must still escape it in their own ways.
 func Clean(s string) string {
+	if len(s) <= MaxText && s == strings.TrimSpace(s) && !strings.Contains(s, "  ") && !strings.ContainsFunc(s, func(r rune) bool { return r < ' ' || r > '~' }) {
+		return s // as nearly all text is
+	}
 	runes := []rune(strings.Join(strings.FieldsFunc(s, func(r rune) bool { return r == ' ' || !unicode.IsPrint(r) }), " "))
 	return strings.TrimSpace(string(runes[:min(len(runes), MaxText)]))
 }

@@ -108,7 +108,8 @@ func (r *Registry) plan(by Actor, id string, a protocol.Approval) (e protocol.Ev
 	}
 	old := req.orderHost
 	if old != nil {
-		e.Type = protocol.EventReenrolled
+		// A running host asks without privileges, and cannot read its serial or hear LLDP.
+		e.Type, host.Context = protocol.EventReenrolled, old.Context
 	} else if a.Replace != "" {
 		if old, err = r.find(a.Replace); err != nil {
 			return e, err

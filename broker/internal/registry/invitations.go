@@ -90,7 +90,8 @@ func (r *Registry) classify(inv protocol.Invitation, reopen bool) string {
 		return protocol.InviteRevoked
 	case state != protocol.InvitationOpen:
 		return protocol.InviteCreated
-	case old.Name == inv.Name && old.AssetTag == inv.AssetTag && old.Location == inv.Location && maps.Equal(old.Labels, inv.Labels):
+	case old.Name == inv.Name && old.AssetTag == inv.AssetTag && old.Location == inv.Location && maps.Equal(old.Labels, inv.Labels) &&
+		inv.ExpiresAt.Sub(old.ExpiresAt).Abs() < time.Hour:
 		return protocol.InviteUnchanged
 	}
 	return protocol.InviteUpdated
