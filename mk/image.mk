@@ -18,6 +18,7 @@ install-host:
 	for name in enrol renew link; do ln -sf fleet-host $(DESTDIR)$(PREFIX)/bin/fleet-$$name; done
 	install -D -m 644 -t $(UNITDIR) $(wildcard host/*/*.service host/*/*.timer)
 	install -D -m 644 -t $(DESTDIR)$(PREFIX)/share/polkit-1/rules.d $(wildcard host/*/*.rules)
+	install -D -m 644 packer/fleet-host.sysusers $(DESTDIR)$(PREFIX)/lib/sysusers.d/fleet-host.conf
 
 install-dracut:
 	install -D -t $(DESTDIR)$(PREFIX)/lib/fleet/noenrol $(BIN)/noenrol/fleet-host

@@ -8,6 +8,8 @@ if [[ -z $ROOT_TREE ]]; then
 	# Nothing can be installed on a read-only root, and /var is a tmpfs.
 	rm -rf var/* etc/apt usr/bin/apt* usr/lib/apt usr/lib/x86_64-linux-gnu/libapt* \
 		etc/systemd/system/timers.target.wants dev/*
+	# These have no use here, or would use the TPM, and each boot would wait for them.
+	rm -f usr/lib/systemd/system/{sysinit,sockets}.target.wants/*{pcr,tpm2,random-seed,hibernate,firstboot,sysext,kernel-debug,kernel-tracing}*
 fi
 
 # Whatever would make every host claim to be the same one.
@@ -24,6 +26,7 @@ rm -rf /build/stage/usr/lib/{dracut,fleet/noenrol}
 for layer in stage site extra; do
 	tar -C "/build/$layer" --owner=0 --group=0 -c . | tar -x --keep-directory-symlink --no-overwrite-dir
 done
+systemd-sysusers --root="$PWD" fleet-host.conf 2>&1
 for unit in fleet-renew.timer ${MANAGER:+fleet-agent.service} fleet-hostapi.service; do
 	systemctl --quiet --root=. enable "$unit"
 done

@@ -145,7 +145,7 @@ func (s *Site) startSwitch() *Switch {
 	}
 	s.Run("sh", "-ec", `chmod -R go-w switch; cd switch; find . | cpio --quiet -o -H newc | cat "$0" - >../switch.cpio`, base+"/system.cpio")
 	guest := s.startGuest("switch", "-machine", "pc", "-m", "1024", "-kernel", base+"/vmlinuz", "-initrd", "switch.cpio",
-		"-append", "console=ttyS0 quiet panic=-1 mitigations=off lsm=yama net.ifnames=0 cryptomgr.notests=1 systemd.show_status=0 systemd.journald.forward_to_console=1",
+		"-append", "console=ttyS0 quiet panic=-1 mitigations=off lsm=yama sysctl.net.core.bpf_jit_enable=0 net.ifnames=0 cryptomgr.notests=1 systemd.show_status=0 systemd.journald.forward_to_console=1",
 		"-netdev", "tap,id=port,ifname=port,script=no,downscript=no", "-device", "virtio-net-pci,netdev=port,mac=02:77:00:00:00:03,romfile=",
 		"-netdev", "tap,id=uplink,ifname=uplink,script=no,downscript=no", "-device", "virtio-net-pci,netdev=uplink,mac=02:77:00:00:00:02,romfile=")
 	check(s.t, os.Remove(s.path("switch.cpio")))

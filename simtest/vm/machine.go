@@ -139,7 +139,10 @@ func (m *Machine) TPM() string {
 func (m *Machine) Enrol(name string) protocol.Host {
 	s := m.site
 	s.t.Helper()
-	enrol := s.Start("fleet-enrol", Bin("fleet-enrol"), "--url", "https://"+Services, "--ca", s.CA, "--tpm", m.TPM())
+	// A stand-in for its network card, because the manager's image map goes by MAC.
+	s.Run("ip", "link", "add", "card", "address", MAC, "type", "veth")
+	defer s.Run("ip", "link", "delete", "card")
+	enrol := s.Start("fleet-enrol", Bin("fleet-enrol"), "--url", "https://"+Services, "--ca", s.CA, "--tpm", m.TPM(), "--interface", "card")
 	host := s.Approve(enrol, name)
 	if code := enrol.Wait(); code != 0 {
 		s.t.Fatalf("fleet-enrol: exit status %d\n%s", code, enrol.Output())
