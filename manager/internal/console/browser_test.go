@@ -28,7 +28,7 @@ const fleetSize = 56
 type tour struct {
 	*browser
 	r     *rig
-	chips []*chip
+	chips []*brokertest.Chip
 	hosts []*brokertest.Host
 }
 
@@ -42,7 +42,7 @@ func TestRealBrowser(t *testing.T) {
 
 func (b *tour) machine(i int) *brokertest.Host {
 	for len(b.chips) <= i {
-		b.chips = append(b.chips, newChip())
+		b.chips = append(b.chips, brokertest.NewChip())
 	}
 	h := b.chips[i].NewHost(b.r.broker.Client)
 	h.Context.Switch, h.Context.Port = fmt.Sprintf("sw-floor%d", 1+i/20), fmt.Sprintf("Gi1/0/%d", 1+i%20)

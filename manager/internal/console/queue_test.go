@@ -75,7 +75,7 @@ func TestNoPageGivesAwayTheLastFourWords(t *testing.T) {
 func TestAKnownTPMNeedsAChoice(t *testing.T) {
 	t.Parallel()
 	r := newRig(t, brokertest.Options{})
-	ada, chip := r.admin("ada"), newChip()
+	ada, chip := r.admin("ada"), brokertest.NewChip()
 	ada.post("/queue/approve", "word", ask(chip.NewHost(r.broker.Client)), "name", "desk-1").says("Approved desk-1")
 	id := r.record("desk-1").ID
 	r.sync()
@@ -146,7 +146,7 @@ func TestAnOverrideNeedsAReason(t *testing.T) {
 func TestBatchesCoverOnlyWhatWasShown(t *testing.T) {
 	t.Parallel()
 	r := newRig(t, brokertest.Options{})
-	ada, early, late := r.admin("ada"), newChip(), newChip()
+	ada, early, late := r.admin("ada"), brokertest.NewChip(), brokertest.NewChip()
 	ada.upload("ek_hash,name,asset_tag\n" + early.Hash() + ",early,A1\n" + late.Hash() + ",late,A2\n").says("2 new")
 	ask(early.NewHost(r.broker.Client))
 	for range queueRows + 1 {

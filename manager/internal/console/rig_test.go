@@ -11,6 +11,8 @@ import (
 	"net/http/cookiejar"
 	"net/http/httptest"
 	"net/url"
+	"os"
+	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
@@ -217,4 +219,16 @@ func (r *rig) report(hostID string, status store.Status, samples ...store.Sample
 	status.Capabilities = []string{agentpb.CapReboot}
 	now := time.Now()
 	storetest.Must(r.t, r.Store.Record(r.t.Context(), "replica", []*store.Report{{HostID: hostID, ConnectedAt: now, At: now.Add(r.skew), Status: &status, Samples: samples}}))
+}
+
+func managerCredential(t *testing.T, b *brokertest.Broker) string {
+	dir := t.TempDir()
+	key, csr, err := adminclient.NewKey()
+	storetest.Must(t, err)
+	var cert protocol.Certificate
+	storetest.Must(t, b.Admin(protocol.AdminAddAdmin, protocol.CertificateRequest{CSR: csr, Name: "manager", Role: protocol.RoleManager}, &cert))
+	for name, data := range map[string][]byte{protocol.CredsKey: key, protocol.CredsCert: []byte(cert.PEM), protocol.CredsCA: must(os.ReadFile(filepath.Join(b.CredsDir, protocol.CredsCA)))} {
+		storetest.Must(t, os.WriteFile(filepath.Join(dir, name), data, 0o600))
+	}
+	return dir
 }
