@@ -91,7 +91,8 @@ package-%:
 	for script in installed.sh removing.sh; do \
 		sed 's/@PACKAGE@/$*/; s/@SERVICES@/$(SERVICES_$*)/; s/@UNITS@/$(SERVICES_$*) $(UNITS_$*)/' packaging/scripts/$$script >$(STAGE)/$$script; \
 	done
-	cat packaging/nfpm/common.yaml packaging/nfpm/$*.yaml >$(STAGE)/nfpm.yaml
+	cat packaging/nfpm/$*.yaml packaging/nfpm/common.yaml >$(STAGE)/nfpm.yaml
+	cd $(STAGE) && find root -type d -regex '.*\(fleet\|dot1x\).*' -printf '  - {dst: /%P, type: dir}\n' >>nfpm.yaml
 	find $(STAGE)/root -exec touch --no-dereference --date=@$(BUILD_TIME) {} +
 	cd $(STAGE) && for format in $(FORMATS); do \
 		PACKAGE=$* GOARCH=$(ARCH) VERSION=$(VERSION) MAINTAINER=$(call quote,$(MAINTAINER)) SOURCE_DATE_EPOCH=$(BUILD_TIME) \

@@ -1,4 +1,4 @@
-# mk/release.mk appends one package's file to this, and runs nfpm in a folder
+# mk/release.mk puts one package's file before this, and runs nfpm in a folder
 # that holds root/ and the scripts. No package owns a file in /etc or /var, so
 # neither removal nor purge can delete a key, a journal or a setting.
 name: ${PACKAGE}
@@ -9,12 +9,13 @@ release: "1"
 section: admin
 priority: optional
 maintainer: ${MAINTAINER}
-contents:
-  - src: root/usr
-    dst: /usr
-    type: tree
 scripts:
   postinstall: installed.sh
   preremove: removing.sh
 rpm:
   buildhost: localhost
+# Not type: tree, which would own shared folders; rpm refuses a package whose mode
+# for one differs from the distribution's. mk/release.mk appends our own folders.
+contents:
+  - src: root/usr/
+    dst: /usr

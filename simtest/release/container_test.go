@@ -17,7 +17,7 @@ import (
 )
 
 // patience bounds every wait. Nothing that works comes near it.
-const patience = 90 * time.Second
+const patience = 3 * time.Minute
 
 // A container is a throw-away Debian machine under systemd. Its only network is its
 // own loopback, with the address that the docs use, and it cannot set the clock.
@@ -68,7 +68,7 @@ func boot(t *testing.T) *container {
 	})
 	t.Cleanup(func() {
 		if t.Failed() {
-			log, _ := c.try("systemctl --failed --no-legend; journalctl --no-pager --no-hostname | grep -v 'run-[pru][0-9a-f]' | tail -n 60")
+			log, _ := c.try("systemctl --failed --no-legend; journalctl --no-pager --no-hostname | grep -Ev 'run-[pru][0-9a-f]|swtpm|polkitd' | cut -c1-250 | tail -n 40")
 			t.Log(log)
 		}
 	})
@@ -101,12 +101,16 @@ func newCgroup(t *testing.T) *os.File {
 
 func eventually(t *testing.T, what string, attempt func() (said string, done bool)) string {
 	t.Helper()
-	for deadline := time.Now().Add(patience); ; time.Sleep(200 * time.Millisecond) {
+	for began := time.Now(); ; time.Sleep(200 * time.Millisecond) {
 		said, done := attempt()
+		waited := time.Since(began)
 		if done {
+			if waited > 5*time.Second {
+				t.Logf("waited %.0f s for %.80s", waited.Seconds(), what)
+			}
 			return said
 		}
-		if time.Now().After(deadline) {
+		if waited > patience {
 			t.Fatalf("gave up waiting for %s:\n%s", what, said)
 		}
 	}

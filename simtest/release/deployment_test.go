@@ -42,25 +42,34 @@ func deploy(t *testing.T, source string, p *page) *site {
 
 	next("The console", `^http://localhost:8446/register#\S+$`)
 	s.run("curl -fsS http://localhost:8446/register", "(?i)passkey")
+	// From inside its sandbox the manager may reload dnsmasq, and no more.
+	s.until("journalctl -u dnsmasq | grep Reloaded")
+	s.fails("systemd-run --wait --pipe --collect --uid=fleet-manager systemctl stop dnsmasq", "authentication required")
 	next("The console")
+	s.until("journalctl -u dnsmasq | grep 'read /var/lib/fleet-boot-map/hosts'")
 	s.run("systemd-run --unit=agent fleet-agent --manager manager.fleet.internal:8445 --image-version 1 --tpm /root/first/tpm")
 	s.until("fleet-manager host studio-1 | jq -e .online")
 	s.run("systemctl stop agent")
-	// The manager has no privileges, and still gets dnsmasq to read its map.
-	s.run("systemd-run --wait --pipe --uid=fleet-manager systemctl reload dnsmasq")
-	s.fails("systemd-run --wait --pipe --uid=fleet-manager systemctl stop dnsmasq")
-	s.run("journalctl -u dnsmasq", "read /var/lib/fleet-boot-map/hosts")
 	s.quiet()
 
 	next("Back up")
 	s.run("stat -c %a /var/backups/fleet-*", `\A600\n600\n\z`)
+
+	// All of it comes back by itself.
+	_, _ = s.try("systemctl soft-reboot") // which may end this script first
+	s.until(`test "$(systemctl show --value -p SoftRebootsCount)" = 1; systemctl is-active multi-user.target; test -z "$(systemctl list-jobs --no-legend)"`)
+	s.run("for unit in fleet-{broker,step-ca,manager} fleet-sync-{crl,cert@nginx,cert@freeradius}.timer nginx dnsmasq; do systemctl is-active $unit; done")
+	s.first.powerOn()
+	s.run(s.first.renew(), "^renewed: studio-1")
+	s.until(s.signIn("probe"))
+	s.run("systemctl list-units --failed --no-legend 'fleet*'", `\A\z`)
 	return s
 }
 
 // quiet fails the test if a unit has failed, or one of our servers has complained.
 func (s *site) quiet() {
 	s.t.Helper()
-	if said := s.run(`systemctl --failed --no-legend 'fleet*' nginx.service freeradius.service dnsmasq.service
+	if said := s.run(`systemctl list-units --failed --no-legend 'fleet*' nginx.service freeradius.service dnsmasq.service
 		journalctl -u fleet-broker -u fleet-manager | grep -E 'level=(WARN|ERROR)' || true`); said != "" {
 		s.t.Errorf("after the walk:\n%s", said)
 	}

@@ -103,6 +103,11 @@ func testContents(t *testing.T, source string) {
 			if got := run(t, "", "rpm", "--query", "--package", rpm, "--queryformat", "%{NAME} %{ARCH}"); got != name+" "+want.rpm {
 				t.Errorf("%s is %s", rpm, got)
 			}
+			for folder := range strings.FieldsSeq(run(t, "", "sh", "-c", `rpm -qplv "$0" | awk '/^d/ { print $NF }'`, rpm)) {
+				if !strings.Contains(folder, "fleet") && !strings.Contains(folder, "dot1x") {
+					t.Errorf("%s owns %s, and would conflict with a distribution that gives it another mode", rpm, folder)
+				}
+			}
 			for file, description := range files {
 				if !strings.HasPrefix(file, "/usr/") {
 					t.Errorf("%s owns %s, which a purge would delete", name, file)

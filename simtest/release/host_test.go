@@ -16,10 +16,16 @@ type host struct {
 // newHost takes the flags by which a host's commands find the broker.
 func (c *container) newHost(name, broker string) *host {
 	c.t.Helper()
-	c.run(fmt.Sprintf(`mkdir /root/%[1]s
-		systemd-run --unit=tpm-%[1]s swtpm socket --tpm2 --tpmstate dir=/root/%[1]s --flags not-need-init,startup-clear --server type=unixio,path=/root/%[1]s/tpm`, name))
-	c.until("test -S " + name + "/tpm")
-	return &host{c, name, fmt.Sprintf(" --tpm /root/%s/tpm %s", name, broker)}
+	h := &host{c, name, fmt.Sprintf(" --tpm /root/%s/tpm %s", name, broker)}
+	h.powerOn()
+	return h
+}
+
+func (h *host) powerOn() {
+	h.t.Helper()
+	h.run(fmt.Sprintf(`mkdir -p %[1]s; rm -f %[1]s/tpm
+		systemd-run --unit=tpm-%[1]s swtpm socket --tpm2 --tpmstate dir=/root/%[1]s --flags not-need-init,startup-clear --server type=unixio,path=/root/%[1]s/tpm`, h.name))
+	h.until("test -S " + h.name + "/tpm")
 }
 
 // exampleWords stand for a screen's six words in the docs.

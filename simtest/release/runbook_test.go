@@ -56,7 +56,8 @@ func (s *site) restore(p *page, h *host) {
 	for range 3 {
 		s.run(p.next(s.t, heading))
 	}
-	s.fails(h.renew(), "restored")
+	s.fails("fleetctl health", "restored")
+	s.fails(h.renew())
 	s.run(p.next(s.t, heading), "^Replayed", "^Problems: +none")
 	s.run(h.renew(), "^renewed: studio-1")
 	s.run("systemctl start fleet-sync-crl")
@@ -72,7 +73,7 @@ func (s *site) fillDisk(p *page, h *host) {
 		systemctl start fleet-broker
 		! cat /dev/zero > /var/lib/fleet-broker/filler`)
 	// The journal's last page has room for a few more records.
-	s.until("! fleetctl admin add filler --role service --out $(mktemp -d)")
+	s.fails("for i in $(seq 100); do fleetctl admin add filler-$i --role service --out filler-$i; done", "(?i)space|disk")
 	s.fails("fleetctl retire probe", "(?i)space|disk")
 	s.fails("fleetctl health")
 	s.run(p.next(s.t, "Full disk"), "100%")
@@ -89,8 +90,13 @@ func (s *site) fillDisk(p *page, h *host) {
 func (s *site) changeCA(p *page, h *host) {
 	const heading = "CA change-over"
 	s.run(p.next(s.t, heading))
-	s.supplicant("newer")
-	s.until(s.signIn("newer"))
+	// RADIUS takes both CAs. An unsigned request gets the older, so openssl signs as the newer.
+	s.supplicant("older")
+	s.until(s.signIn("older"))
+	s.run(`ca=/var/lib/fleet-broker/ca/3
+		openssl x509 -req -in older.csr -subj /CN=older -CA $ca/chain.pem -CAkey $ca/key.pem -extfile <(echo extendedKeyUsage=clientAuth) -out older.pem`)
+	s.until(s.signIn("older"))
+	s.run("fleetctl retire older")
 
 	remove := p.next(s.t, heading)
 	s.fails(remove, "still used by 1 active host")
@@ -100,7 +106,9 @@ func (s *site) changeCA(p *page, h *host) {
 	// The bundle now has only the new CA, as the last image would.
 	s.run("systemctl stop fleet-step-ca; ! grep -c BEGIN /etc/fleet/ca.pem | grep -vx 1")
 	s.until(h.renew())
+	s.supplicant("newer")
 	s.until(s.signIn("newer"))
+	s.run("systemctl restart fleet-manager") // spares the minute that it takes to notice
 	s.run("systemd-run --unit=agent fleet-agent --manager manager.fleet.internal:8445 --tpm /root/" + h.name + "/tpm")
 	s.until("fleet-manager host studio-1 | jq -e .online")
 	s.run("systemctl stop agent")
