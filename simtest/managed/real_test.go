@@ -78,7 +78,7 @@ func TestRealCommands(t *testing.T) {
 	if ours, theirs := s.run("fleet-manager", "feed"), s.run("fleetctl", "feed"); ours == "" || ours != theirs {
 		t.Errorf("the copy of the feed differs:\n%s\n%s", ours, theirs)
 	}
-	if out := s.run("fleet-manager", "admin", "link", "ann"); !strings.Contains(out, "http://localhost:") {
+	if out := s.run("fleet-manager", "admin", "link", "desk-admin"); !strings.Contains(out, "http://localhost:") {
 		t.Error(out)
 	}
 	s.fails(2, "label all", "fleet-manager", "rollout", "start", "2.0")

@@ -38,7 +38,7 @@ func rollouts(s *site) {
 		machines = append(machines, h)
 	}
 	roll := func(image string) func(string, int64) {
-		r, err := s.st.CreateRollout(s.Context(), "ann", store.RolloutSpec{Image: image, Settle: time.Millisecond})
+		r, err := s.st.CreateRollout(s.Context(), "desk-admin", store.RolloutSpec{Image: image, Settle: time.Millisecond})
 		s.must(err)
 		return func(state string, wantBoots int64) {
 			s.Helper()

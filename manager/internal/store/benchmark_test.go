@@ -29,7 +29,7 @@ func TestBenchmarkLists(t *testing.T) {
 		stores[i] = storetest.OpenAt(t, source(t))
 		storetest.Seed(t, stores[i], n)
 		seeded := time.Now()
-		_, err := stores[i].CreateRollout(t.Context(), "ann", store.RolloutSpec{Image: "B"})
+		_, err := stores[i].CreateRollout(t.Context(), "desk-admin", store.RolloutSpec{Image: "B"})
 		storetest.Must(t, err)
 		fmt.Printf("%d hosts: read from the feed in %.1f s, put in a rollout in %.1f s\n", n, seeded.Sub(began).Seconds(), time.Since(seeded).Seconds())
 	}

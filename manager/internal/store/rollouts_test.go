@@ -20,7 +20,7 @@ func (f *fleet) online(n int) {
 
 func (f *fleet) start(spec store.RolloutSpec) int64 {
 	f.Helper()
-	r, err := f.st.CreateRollout(f.Context(), "ann", spec)
+	r, err := f.st.CreateRollout(f.Context(), "desk-admin", spec)
 	f.must(err)
 	return r.ID
 }
@@ -117,12 +117,12 @@ func badWavesHalt(f *fleet) {
 		f.equal("alerts", f.alerts(), []string{store.AlertRolloutHalted})
 
 		f.boot(canary, "A")
-		f.must(f.st.SteerRollout(f.Context(), "ann", id, store.RolloutRunning))
+		f.must(f.st.SteerRollout(f.Context(), "desk-admin", id, store.RolloutRunning))
 		f.pass(0)
 		if next := f.asked(); len(next) != 1 || next[0] == canary {
 			f.Fatalf("after a resume %v are asked; %d failed", next, canary)
 		}
-		f.must(f.st.SteerRollout(f.Context(), "ann", id, store.RolloutCancelled))
+		f.must(f.st.SteerRollout(f.Context(), "desk-admin", id, store.RolloutCancelled))
 		f.equal("alerts", f.alerts(), []string(nil))
 	}
 }
@@ -196,7 +196,7 @@ func labelsBringHostsIn(f *fleet) {
 	first := f.start(store.RolloutSpec{Image: "B", Selector: north})
 	f.pass(0)
 	f.obey()
-	f.must(f.st.SetLabels(f.Context(), "ann", "desk-000001", north))
+	f.must(f.st.SetLabels(f.Context(), "desk-admin", "desk-000001", north))
 	f.pass(0)
 	f.expect(first, store.RolloutRunning, "", map[string]int{"healthy": 1, "asked": 1})
 
@@ -217,7 +217,7 @@ func badRolloutsAreRefused(f *fleet) {
 		{}, {Image: "../etc"}, {Image: "B\"; x"}, {Image: "$host"}, {Image: "B", WaveSize: -1}, {Image: "B", Timeout: -1},
 		{Image: "B", Window: "night"}, {Image: "B", Window: "1:00-2:00 Mars/Base"}, {Image: "B", Selector: store.Labels{"site": "moon"}},
 	} {
-		if _, err := f.st.CreateRollout(f.Context(), "ann", spec); !errors.As(err, new(store.InputError)) {
+		if _, err := f.st.CreateRollout(f.Context(), "desk-admin", spec); !errors.As(err, new(store.InputError)) {
 			f.Errorf("%+v: %v", spec, err)
 		}
 	}

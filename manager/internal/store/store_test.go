@@ -150,7 +150,7 @@ func searchAgreesWithAScan(f *fleet) {
 		case 1:
 			f.report(i, store.Report{Closed: true})
 		case 2:
-			f.must(f.st.SetLabels(f.Context(), "ann", f.host(i).Name, store.Labels{"site": pick("north", "North", "northern")}))
+			f.must(f.st.SetLabels(f.Context(), "desk-admin", f.host(i).Name, store.Labels{"site": pick("north", "North", "northern")}))
 		case 3:
 			f.event(protocol.EventReplaced, i, func(h *protocol.Host) { h.Location = pick("zinc zone", "zoo", "Zürich zoo zinc") })
 		default:
@@ -233,11 +233,11 @@ func feedIsAllOrNothing(f *fleet) {
 
 func labelsOutlastTheFeed(f *fleet) {
 	storetest.Seed(f, f.st, 1)
-	f.must(f.st.SetLabels(f.Context(), "ann", "Desk-000000", store.Labels{"ring": "0"}))
+	f.must(f.st.SetLabels(f.Context(), "desk-admin", "Desk-000000", store.Labels{"ring": "0"}))
 	storetest.Feed(f, f.st, protocol.Event{Type: protocol.EventRenewed, HostID: f.host(0).ID, Renewal: &protocol.Cert{Serial: "new"}})
 	f.equal("serial", f.host(0).Serial, "new")
 	f.event(protocol.EventReplaced, 0, func(h *protocol.Host) { h.Labels["odd"] = "a, b" })
-	f.must(f.st.EditLabels(f.Context(), "ann", "desk-000000", func(l store.Labels) { l["ring"] = "1" }))
+	f.must(f.st.EditLabels(f.Context(), "desk-admin", "desk-000000", func(l store.Labels) { l["ring"] = "1" }))
 	f.equal("labels", f.host(0).Labels, map[string]string{"ring": "1", "odd": "a, b"})
 }
 
