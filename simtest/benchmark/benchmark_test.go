@@ -6,7 +6,9 @@ package benchmark
 
 import (
 	"fmt"
+	"os"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -61,10 +63,23 @@ func (b *bench) withStepCA() *bench {
 	return b
 }
 
-// stepSign is the step CLI's one command from a CSR to a certificate, as it comes.
-func (b *bench) stepSign(csr, cert string) []string {
-	return []string{"step", "ca", "sign", csr, cert, "--force", "--ca-url", b.caURL, "--root", rig.StepRoot,
-		"--provisioner", "admin", "--provisioner-password-file", rig.StepPassword}
+// step runs a "step ca" command with the provisioner's password.
+func (b *bench) step(args ...string) (string, error) {
+	return b.Run(slices.Concat([]string{"step", "ca"}, args, []string{"--force", "--ca-url", b.caURL, "--root", rig.StepRoot,
+		"--provisioner", "admin", "--provisioner-password-file", rig.StepPassword})...)
+}
+
+// tokenThenSign gets a certificate for host.csr as a fleet does without a broker:
+// whoever has the password makes a one-time token, and the host signs with that.
+func (b *bench) tokenThenSign(cert string) error {
+	if _, err := b.step("token", "host", "--output-file", cert+".token"); err != nil {
+		return err
+	}
+	token, err := os.ReadFile(b.File(cert + ".token"))
+	if err == nil {
+		_, err = b.Run("step", "ca", "sign", "host.csr", cert, "--force", "--ca-url", b.caURL, "--root", rig.StepRoot, "--token", strings.TrimSpace(string(token)))
+	}
+	return err
 }
 
 // client speaks for software hosts to the broker, which must be running.

@@ -25,19 +25,24 @@ func (b *bench) tools(machine string) {
 // one copy to NV. It does less than fleet-enrol: no attestation, no backup copy.
 func (b *bench) enrolWithTools(machine string) {
 	b.tools(machine)
-	for _, line := range []string{
+	script := func(lines ...string) {
+		for _, line := range lines {
+			b.run(strings.Fields(line)...)
+		}
+	}
+	script(
 		"tpm2_createprimary -Q -C o -G ecc256 -c parent.ctx",
 		"tpm2_create -Q -C parent.ctx -G ecc256 -c key.ctx -a fixedtpm|fixedparent|sensitivedataorigin|userwithauth|sign|noda",
 		"tpm2_flushcontext -t", // swtpm has no resource manager
 		"tpm2_evictcontrol -Q -c key.ctx 0x81000100",
 		"openssl req -provider tpm2 -provider default -propquery ?provider=tpm2 -new -key handle:0x81000100 -subj /CN=host -out host.csr",
-		strings.Join(b.stepSign("host.csr", "host.pem"), " "),
+	)
+	b.check(b.tokenThenSign("host.pem"))
+	script(
 		"openssl x509 -in host.pem -outform der -out host.der",
 		"tpm2_nvdefine -Q -s 1024 -a authread|authwrite|ownerread|ownerwrite|no_da 0x01800100",
 		"tpm2_nvwrite -i host.der 0x01800100",
-	} {
-		b.run(strings.Fields(line)...)
-	}
+	)
 }
 
 // TestCeremony times an enrolment from the start of the first command to the end

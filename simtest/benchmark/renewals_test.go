@@ -160,14 +160,18 @@ func TestRenewals(t *testing.T) {
 	took := medians(rounds, renewBuiltin, func() time.Duration {
 		return stepCA.each(fleetSize, func(i int) error { return sign(hosts[i]) })
 	}, renewStepCA, func() time.Duration {
+		return stepCA.each(clients, func(i int) error { return stepCA.tokenThenSign(fmt.Sprint(i, ".pem")) })
+	}, func() time.Duration {
 		return stepCA.each(clients, func(i int) error {
-			_, err := stepCA.Run(stepCA.stepSign("host.csr", fmt.Sprint(i, ".pem"))...)
+			_, err := stepCA.step("sign", "host.csr", fmt.Sprint(i, ".pem"))
 			return err
 		})
 	})
 	report("renewals, built-in CA", float64(took[1])/float64(took[0]), 2, rate(took[0]), rate(took[1])+" at step-ca's sign route")
 	report("renewals, through step-ca", float64(took[3])/float64(took[2]), 100, rate(took[2]),
-		fmt.Sprintf("%.1f/s with the step CLI (step-ca's own route, the ceiling, is %.0fx)", 1/took[3].Seconds(), float64(took[3])/float64(took[1])))
+		fmt.Sprintf("%.1f/s with step ca token and step ca sign", 1/took[3].Seconds()))
+	fmt.Printf("%-36s %6.2fx  against %.1f/s with step ca sign alone, which needs the password on every host\n", "", float64(took[4])/float64(took[2]), 1/took[4].Seconds())
+	fmt.Printf("%-36s %6.2fx  is the ceiling: step-ca's sign route against the two commands\n", "", float64(took[3])/float64(took[1]))
 
 	stop := builtin.flood()
 	flooded := medians(floodRounds, renewBuiltin)[0]

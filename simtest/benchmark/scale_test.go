@@ -137,6 +137,11 @@ func TestScale(t *testing.T) {
 	for _, p := range []*populated{few, many} {
 		p.run("fleetctl", "admin", "add", "nginx", "--out", "nginx", "--role", "service", "--server-name", "nginx")
 		p.run("fleetctl", "feed", "--out", "feed")
+		// In memory, like configfs: on a disk, this would time the file system.
+		configfs, err := os.MkdirTemp("/dev/shm", "nvmet")
+		p.check(err)
+		t.Cleanup(func() { p.check(os.RemoveAll(configfs)) })
+		p.check(os.Symlink(configfs, p.File("nvmet")))
 		p.run("mkdir", "-p", "nvmet/hosts", "nvmet/subsystems/root/allowed_hosts")
 	}
 	commands(7, 2, "hosts HOST", "allow HOST", "rotate HOST", "rotate --status HOST", "reenrol HOST", "revoke HOST", "retire HOST",
