@@ -132,7 +132,7 @@ func (k *keeper) tendKeys() {
 // checkInSecurely sends a receipt, or brings the broker's idea of our alert up to
 // date. With neither to do, which is every healthy boot, the broker is left alone.
 func (k *keeper) checkInSecurely() {
-	k.complaint, k.reenrol, k.leadUntil = nil, false, time.Time{}
+	k.complaint, k.checkInErr, k.reenrol, k.leadUntil = nil, nil, false, time.Time{}
 	e := errand{lease: k.lease, link: k.on, alert: k.shelved}
 	if p := k.admitted(); p != nil && k.isCandidate(p.session.accepted) {
 		e.receipt, e.alert = p.session.accepted.keyID, nil

@@ -96,7 +96,7 @@ func (k *keeper) describe() (status.State, splash.Screen) {
 	case k.admitted() != nil && p.fault == nil:
 		return status.Securing, progress("Encrypting the link")
 	case p.fault != nil && k.checkInErr != nil:
-		// The broker knows best: it has the admin's reason for a revocation.
+		// What the broker said, or that it is away, is worth more than general advice.
 		return status.Refused, problem(p.fault.Message, k.checkInErr.Error())
 	case p.fault != nil:
 		return status.Refused, problem(p.fault.Message, p.fault.remedy)
