@@ -101,4 +101,4 @@ package-%:
 
 test-release: $(TOOLS)/nfpm $(TOOLS)/step-ca $(TOOLS)/step image-packages
 	@packer/need.sh .ci/packages/release.txt
-	go test -tags release -count=1 -v -timeout 30m ./simtest/release
+	go test -tags release -count=1 -v -timeout 30m -run '^TestRelease$$' ./simtest/release

@@ -13,14 +13,14 @@ func (s *site) recover(p *page) {
 	next := func(heading string, patterns ...string) { s.t.Helper(); s.run(p.next(s.t, heading), patterns...) }
 	id := s.first.status("host_id")
 
-	next("A host does not boot", id, "approved +ada")
+	next("A host does not boot", id, "approved +desk-admin")
 
 	s.run("rm /var/lib/fleet/crl/* /var/lib/fleet/crl/.*-reloaded /var/lib/fleet/cert/freeradius/server.pem; ! systemctl restart freeradius")
 	next("The whole fleet is refused")
 	s.until(s.signIn("probe"))
 
 	s.run("cp -r fleet-admin thief")
-	next("Lost admin credential", `^ada +admin +active`)
+	next("Lost admin credential", `^desk-admin +admin +active`)
 	s.fails("fleetctl --creds thief hosts", "removed")
 
 	// Root's command must leave a database that the service can still open.
