@@ -26,7 +26,7 @@ func (a *app) adminCommand() *cobra.Command {
 An admin may do everything. A manager acts for the people signed in to it, and
 cannot add or remove admins. A service reads health, hosts and CRLs. Each may ask
 for server certificates only in its own --server-name.`,
-		Example: "  fleetctl admin add ada --out ada\n  fleetctl admin add radius --out radius --role service --server-name radius.example.org",
+		Example: "  fleetctl admin add desk-admin --out desk-admin\n  fleetctl admin add radius --out radius --role service --server-name radius.example.org",
 	}
 	a.credentialCommand(add, a.addAdmin)
 

@@ -131,9 +131,6 @@ func (a *app) invite(ctx context.Context, machines *invitecsv.List, invite proto
 		}
 	}
 	summary := plural(len(rows), "machine") + ": " + strings.Join(tally, ", ")
-	if n := counts[protocol.InviteUnchanged]; n > 0 && a.given("ttl") {
-		defer a.note("Warning: --ttl does not change the end of %s; see 'fleetctl invitations'.", plural(n, "unchanged invitation"))
-	}
 	if !invite.DryRun {
 		return a.result(rows, "%s.", summary)
 	}
