@@ -24,4 +24,4 @@ benchmark-console:
 # Every page at phone and desktop width, in build/console-screenshots.
 console-screenshots:
 	mkdir -p build/console-screenshots
-	FLEET_SCREENSHOTS=$(CURDIR)/build/console-screenshots go test -tags realparts -run '^TestRealBrowser$$' -count=1 ./$(CONSOLE)
+	FLEET_SCREENSHOTS=$(CURDIR)/build/console-screenshots go test -tags realparts -run '^TestRealBrowser' -count=1 ./$(CONSOLE)

@@ -6,7 +6,6 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"net/url"
-	"path/filepath"
 	"regexp"
 	"strings"
 	"testing"
@@ -14,7 +13,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"fleetidentity/broker/brokertest"
+	"fleetidentity/internal/protocol"
 	"fleetidentity/manager/internal/people"
 	"fleetidentity/manager/internal/store"
 	"fleetidentity/manager/internal/store/storetest"
@@ -22,10 +21,9 @@ import (
 
 func tokenOf(link string) string { return must(url.Parse(strings.TrimSpace(link))).Fragment }
 
-func TestEveryRouteIsGuarded(t *testing.T) {
-	t.Parallel()
-	r := newRig(t, brokertest.Options{})
-	ada, visitor := r.admin("ada"), r.visitor()
+func everyRouteIsGuarded(t test) {
+	r := newRig(t)
+	desk, visitor := r.admin("desk-admin"), r.visitor()
 	public := regexp.MustCompile(`^/(signin|register|signout|$)`)
 	for _, route := range routes {
 		method, pattern, _ := strings.Cut(route.pattern, " ")
@@ -40,39 +38,38 @@ func TestEveryRouteIsGuarded(t *testing.T) {
 			continue
 		}
 		for _, origin := range []string{"", "null", "http://localhost:1", "http://other.localhost:" + r.origin.Port()} {
-			req := ada.request(method, path, "", nil)
+			req := desk.request(method, path, "", nil)
 			req.Header.Set("Origin", origin)
-			ada.send(req).is(http.StatusForbidden, "nothing was done")
+			desk.send(req).is(http.StatusForbidden, "nothing was done")
 		}
 	}
 	visitor.get("/nowhere").is(http.StatusNotFound, "no such page")
 	visitor.post("/signin/finish", "answer", strings.Repeat("x", maxVisitorBody)).is(http.StatusRequestEntityTooLarge, "at most 64 KiB")
 }
 
-func TestSigningInAndOut(t *testing.T) {
-	t.Parallel()
-	r := newRig(t, brokertest.Options{})
-	ada, first := r.visitor(), tokenOf(must(FirstAdminLink(t.Context(), r.Store, r.URL)))
-	ada.register(first, "Ada").says()
-	r.visitor().register(first, "Bo").is(http.StatusForbidden, "has been used")
+func signingInAndOut(t test) {
+	r := newRig(t)
+	desk, first := r.visitor(), tokenOf(must(FirstAdminLink(t.Context(), r.Store, r.URL)))
+	desk.register(first, "Desk-admin").says()
+	r.visitor().register(first, "Night-admin").is(http.StatusForbidden, "has been used")
 	if link := must(FirstAdminLink(t.Context(), r.Store, r.URL)); link != "" {
 		t.Errorf("a second first link: %s", link)
 	}
-	ada.get("/").says("Ada", "No machine is waiting")
+	desk.get("/").says("Desk-admin", "No machine is waiting")
 
 	copied := r.visitor()
-	copied.client.Jar.SetCookies(r.origin, ada.client.Jar.Cookies(r.origin))
-	ada.post("/signout").says("Sign in with a passkey")
+	copied.client.Jar.SetCookies(r.origin, desk.client.Jar.Cookies(r.origin))
+	desk.post("/signout").says("Sign in with a passkey")
 	if next := copied.get("/hosts?q=a").says("Sign in").find(`data-next="([^"]*)"`); next != "/hosts?q=a" {
 		t.Errorf("after signing in it goes to %q", next)
 	}
 	for _, elsewhere := range []string{"//example.org", `/\example.org`, "https://example.org", "javascript:1", "/\t/example.org"} {
-		if next := ada.get("/signin?next=" + url.QueryEscape(elsewhere)).find(`data-next="([^"]*)"`); next != "/queue" {
+		if next := desk.get("/signin?next=" + url.QueryEscape(elsewhere)).find(`data-next="([^"]*)"`); next != "/queue" {
 			t.Errorf("%q leads to %q", elsewhere, next)
 		}
 	}
-	ada.signIn().says()
-	ada.get("/audit?actor=Ada&type=signed-in").lacks("No event")
+	desk.signIn().says()
+	desk.get("/audit?actor=Desk-admin&type=signed-in").lacks("No event")
 }
 
 func TestCookiesOverHTTPS(t *testing.T) {
@@ -87,36 +84,99 @@ func TestCookiesOverHTTPS(t *testing.T) {
 	}
 }
 
-func TestAdminsInviteAndRemoveEachOther(t *testing.T) {
-	t.Parallel()
-	r := newRig(t, brokertest.Options{})
-	ada, bo, laptop := r.admin("ada"), r.visitor(), r.visitor()
-	const shown = `id="link"[^>]* value="([^"]*)"`
-	bo.register(tokenOf(ada.post("/admins/invite", "name", "Bo").says("Send this link to Bo").find(shown)), "").says()
-	bo.post("/admins/invite", "name", "ADA").says("is an admin already")
-	bo.post("/admins/remove", "name", "bo").says("cannot remove yourself")
+// onRead is an empty body that calls itself when it is read.
+type onRead func()
 
-	laptop.register(tokenOf(ada.post("/admins/passkeys").find(shown)), "").says()
+func (f onRead) Read([]byte) (int, error) {
+	f()
+	return 0, io.EOF
+}
+
+// timed records whether a deadline was set for reading the request.
+type timed struct {
+	*httptest.ResponseRecorder
+	deadline time.Time
+}
+
+func (w *timed) SetReadDeadline(deadline time.Time) error {
+	w.deadline = deadline
+	return nil
+}
+
+// Go reads a multipart body even from a GET, and spools it to disk.
+func TestAVisitorsStrayBodyIsNeitherReadNorAwaited(t *testing.T) {
+	t.Parallel()
+	handler := must(New(Config{Store: storetest.Open(t), URL: "http://localhost"}))
+	for _, target := range []string{"GET /signin", "GET /register", "GET /nowhere", "GET /queue", "GET /static/icon.svg", "POST /signin/finish"} {
+		method, path, _ := strings.Cut(target, " ")
+		req := httptest.NewRequest(method, path, onRead(func() { t.Errorf("%s read the body", target) }))
+		req.Header.Set("Content-Type", "multipart/form-data; boundary=b")
+		w := &timed{ResponseRecorder: httptest.NewRecorder()}
+		if handler.ServeHTTP(w, req); w.deadline.IsZero() {
+			t.Errorf("%s may wait for the body for ever", target)
+		}
+	}
+}
+
+func aRemovalEndsARequestUnderWay(t test) {
+	r := newRig(t)
+	desk := r.admin("desk-admin")
+	r.broker.Enrol("desk-1")
+	removal := onRead(func() { storetest.Must(t, r.people.Remove(t.Context(), people.Session{}, "desk-admin")) })
+	req, answer := desk.request(http.MethodPost, "/hosts/desk-1/revoke", "application/x-www-form-urlencoded", removal), httptest.NewRecorder()
+	req.AddCookie(desk.client.Jar.Cookies(r.origin)[0])
+	r.ServeHTTP(answer, req)
+	if to := answer.Header().Get("Location"); !strings.HasPrefix(to, "/signin") || r.record("desk-1").State != protocol.StateActive {
+		t.Errorf("the host is %s, and the browser goes to %q", r.record("desk-1").State, to)
+	}
+	if len(must(r.people.List(t.Context()))) != 0 {
+		t.Error("the body was never read")
+	}
+}
+
+func aNoticeReachesItsPage(t test) {
+	desk := seeded(t, 0)
+	desk.client.CheckRedirect = func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }
+	wide := strings.Repeat("𠮷", protocol.MaxText)
+	for _, cookie := range desk.post("/admins/remove", "name", wide).is(http.StatusSeeOther).Cookies() {
+		if len(cookie.Value) > 2200 {
+			t.Errorf("a cookie of %d bytes leaves a proxy's 4 KiB no room for other headers", len(cookie.Value))
+		}
+	}
+	desk.get("/apple-touch-icon.png").is(http.StatusNotFound) // a phone asks for it unbidden
+	desk.get("/admins").says("No admin is called", wide)
+}
+
+func adminsInviteAndRemoveEachOther(t test) {
+	r := newRig(t)
+	desk, night, laptop := r.admin("desk-admin"), r.visitor(), r.visitor()
+	const shown = `id="link"[^>]* value="([^"]*)"`
+	night.register(tokenOf(desk.post("/admins/invite", "name", "Night-admin").says("Send this link to Night-admin").find(shown)), "").says()
+	night.post("/admins/invite", "name", "DESK-ADMIN").says("is an admin already")
+	night.post("/admins/remove", "name", "night-admin").says("cannot remove yourself")
+
+	laptop.register(tokenOf(desk.post("/admins/passkeys").find(shown)), "").says()
 	phone := laptop.get("/admins").says("2 passkeys").find(`name="id" value="([^"]*)"`)
 	laptop.post("/admins/passkeys/remove", "id", phone).says("Removed the passkey")
-	ada.get("/admins").says("Sign in with a passkey")
+	desk.get("/admins").says("Sign in with a passkey")
 
-	laptop.post("/admins/remove", "name", "Bo").says("Removed Bo")
-	bo.get("/queue").says("Sign in with a passkey")
-	bo.signIn().is(http.StatusForbidden, "was removed")
-	laptop.get("/audit?type=" + eventAdminRemoved).says("ada Bo")
+	laptop.post("/admins/remove", "name", "Night-admin").says("Removed Night-admin")
+	night.get("/queue").says("Sign in with a passkey")
+	night.signIn().is(http.StatusForbidden, "was removed")
+	laptop.post("/admins/invite", "name", commandActor).says("begins with a letter")
+	laptop.get("/audit?type=" + eventLinkMade).says("for another passkey")
+	laptop.get("/audit?type=" + eventAdminRemoved).says("desk-admin Night-admin")
 
 	must(r.Store.DB.Exec(`UPDATE people_sessions SET started_at = $1`, time.Now().Add(-people.FreshFor).Unix()))
 	for _, path := range []string{"/admins/invite", "/admins/remove", "/admins/passkeys", "/admins/passkeys/remove"} {
-		laptop.post(path, "name", "cy").says("Confirm that it is you")
+		laptop.post(path, "name", "lab-admin").says("Confirm that it is you")
 	}
-	laptop.get("/admins").lacks("cy")
+	laptop.get("/admins").lacks("lab-admin")
 }
 
-func TestCommands(t *testing.T) {
-	t.Parallel()
-	source := filepath.Join(t.TempDir(), "manager.db")
-	r := serve(t, brokertest.Start(t, brokertest.Options{}), storetest.OpenAt(t, source))
+func adminCommands(t test) {
+	source := t.database(t)
+	r := serve(t.T, storetest.OpenAt(t, source), "http://localhost")
 	run := func(args ...string) (string, error) {
 		var out bytes.Buffer
 		admin := Commands(func(cmd *cobra.Command) (*store.Store, string, error) {
@@ -130,18 +190,18 @@ func TestCommands(t *testing.T) {
 		return out.String(), err
 	}
 	lost, found := r.visitor(), r.visitor()
-	lost.register(tokenOf(must(run("link", "ada"))), "").says()
-	found.register(tokenOf(must(run("link", "ada", "--reset"))), "").says()
+	lost.register(tokenOf(must(run("link", "desk-admin"))), "").says()
+	found.register(tokenOf(must(run("link", "desk-admin", "--reset"))), "").says()
 	lost.get("/queue").says("Sign in with a passkey")
 	found.get("/audit").says(commandActor, "whose passkeys were removed")
-	if table := must(run("list")); !regexp.MustCompile(`(?m)^ada +1 `).MatchString(table) {
+	if table := must(run("list")); !regexp.MustCompile(`(?m)^desk-admin +1 `).MatchString(table) {
 		t.Errorf("the list is %q", table)
 	}
-	must(run("remove", "ada"))
+	must(run("remove", "desk-admin"))
 	if list := must(run("list", "--json")); list != "[]\n" {
 		t.Errorf("the list is %q", list)
 	}
-	if _, err := run("remove", "ada"); err == nil {
+	if _, err := run("remove", "desk-admin"); err == nil {
 		t.Error("removing nobody succeeded")
 	}
 }

@@ -60,6 +60,9 @@ func (v *visit) inviteAdmin() error {
 
 func (v *visit) addPasskey() error {
 	token, err := v.people.DeviceLink(v.ctx, v.session)
+	if err == nil {
+		err = v.record(eventLinkMade, "for another passkey")
+	}
 	if err != nil {
 		return err
 	}

@@ -1,7 +1,10 @@
 package console
 
 import (
+	"crypto/sha256"
+	"encoding/json"
 	"errors"
+	"fmt"
 	"net/http"
 	"net/url"
 	"strings"
@@ -15,7 +18,7 @@ import (
 // The choices of the review form's field "identity".
 const (
 	identityNew   = "new"
-	identityWas   = "was"   // replace the host in the field "was", which had this TPM
+	identityWas   = "was"   // replace the host that had this TPM
 	identityOther = "other" // replace the host in the field "replace"
 )
 
@@ -60,15 +63,34 @@ func (v *visit) review() error {
 		v.showQueue(v.typedWords(), err)
 		return nil
 	}
-	identity := identityNew
-	if v.field("replace") != "" {
-		identity = identityOther
-	} else if entry.Was != nil {
-		identity = "" // the admin must choose
-	}
-	v.showReview(http.StatusOK, entry, identity)
+	v.showReview(http.StatusOK, entry, v.firstChoice(entry))
 	return nil
 }
+
+// firstChoice is the identity that a review offers, or "" if the admin must choose.
+func (v *visit) firstChoice(entry protocol.Pending) string {
+	switch {
+	case v.field("replace") != "":
+		return identityOther
+	case entry.Was != nil:
+		return ""
+	}
+	return identityNew
+}
+
+// shown digests what a page says of an entry. A form that approves carries it,
+// because an entry can change while the admin reads: it can gain an order that
+// gives it another host's identity, or an invitation with another name.
+func shown(e protocol.Pending) string {
+	var invited *protocol.Binding
+	if e.Invitation != nil {
+		invited = &e.Invitation.Binding
+	}
+	facts, _ := json.Marshal([]any{e.ID, e.Context, e.Attestation, invited, e.Was, e.Reenrols, e.NeedsOverride}) // plain data
+	return fmt.Sprintf("%.16x", sha256.Sum256(facts))
+}
+
+var errChanged = protocol.Errorf(protocol.CodeConflict, "this request has changed since it was shown, so nothing was approved. Check it again")
 
 func (v *visit) showReview(status int, entry protocol.Pending, identity string) {
 	view := reviewView{Entry: entry, Typed: strings.Join(v.typedWords(), " "), Identity: identity, Form: v.r.PostForm}
@@ -83,32 +105,33 @@ func (v *visit) approve() error {
 	if err != nil {
 		return v.done("/queue", err, "")
 	}
-	approval, err := v.approval()
+	if v.field("shown") != shown(entry) {
+		v.showReview(v.refuse(errChanged), entry, v.firstChoice(entry))
+		return nil
+	}
+	approval, err := v.approval(entry)
 	var host protocol.Host
 	if err == nil {
 		approval.Words = words
 		host, err = v.broker().Approve(v.ctx, entry.ID, approval)
 	}
 	if err != nil {
-		identity := v.field("identity")
-		if protocol.CodeOf(err) == protocol.CodeWasHost {
-			identity = ""
-		}
-		v.showReview(v.refuse(err), entry, identity)
+		v.showReview(v.refuse(err), entry, v.field("identity"))
 		return nil
 	}
 	return v.changed("/queue", nil, "Approved "+host.Name+".")
 }
 
-// approval takes the former host from the form, so that a choice counts only
-// if the admin was shown it.
-func (v *visit) approval() (a protocol.Approval, err error) {
+func (v *visit) approval(entry protocol.Pending) (a protocol.Approval, err error) {
 	a.Override = v.field("override")
 	switch v.field("identity") {
 	case identityNew:
-		a.NewHost = v.field("was") != ""
+		a.NewHost = entry.Was != nil
 	case identityWas:
-		a.Replace = v.field("was")
+		if entry.Was == nil {
+			return a, errChanged
+		}
+		a.Replace = entry.Was.ID
 	case identityOther:
 		if a.Replace = v.field("replace"); a.Replace == "" {
 			return a, badInput("name the host that this machine replaces")

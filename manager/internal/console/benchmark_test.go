@@ -8,7 +8,6 @@ import (
 	"testing"
 	"time"
 
-	"fleetidentity/broker/brokertest"
 	"fleetidentity/internal/protocol"
 	"fleetidentity/manager/internal/store"
 	"fleetidentity/manager/internal/store/storetest"
@@ -48,11 +47,11 @@ func busyFleet(t *testing.T, n int) *user {
 	storetest.Must(t, st.Record(t.Context(), "replica", reports))
 	must(st.CreateRollout(t.Context(), "admin", store.RolloutSpec{Image: "v2"}))
 
-	r := serve(t, brokertest.Start(t, brokertest.Options{}), st)
+	r := serve(t, st, "http://localhost")
 	for range 20 {
 		ask(r.broker.NewHost())
 	}
-	return r.admin("ada")
+	return r.admin("desk-admin")
 }
 
 // TestBenchmarkPages prints the median time of each page in both fleets, asked
@@ -85,9 +84,10 @@ func TestBenchmarkPages(t *testing.T) {
 		"/hosts?show=online", "/hosts?show=alerting", "/hosts?show=revoked", "/hosts?image=v1", "/hosts?labels=site=south",
 		"/hosts?q=workstation&show=online&labels=site=north", "/hosts/desk-000000",
 		"/hosts?show=online&labels=site=south", // the worst case: each condition has half the fleet, and both have none
+		"/hosts?show=revoked&labels=site=north", "/rollouts/new?image=v3&labels=site=south",
 		"/invitations", "/invitations?state=used", "/invitations?q=A000777",
 		"/rollouts", "/rollouts/1", "/rollouts/1?show=waiting", "/rollouts/1?show=failed", "/rollouts/new?image=v3&labels=site=north",
-		"/audit", "/audit?type=approved", "/audit?actor=admin", "/audit?host=desk-000777", "/audit?actor=ada&type=approved",
+		"/audit", "/audit?type=approved", "/audit?actor=admin", "/audit?host=desk-000777", "/audit?actor=desk-admin&type=approved",
 		"/audit?host=desk-000777&type=approved", "/audit?actor=admin&type=booted", "/audit?host=desk-000777&actor=admin",
 		"/audit?host=desk-000777&actor=admin&type=approved",
 	} {

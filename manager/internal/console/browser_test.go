@@ -20,6 +20,7 @@ import (
 	"fleetidentity/internal/protocol"
 	"fleetidentity/manager/internal/store"
 	"fleetidentity/manager/internal/store/storetest"
+	"fleetidentity/simtest/postgres"
 )
 
 const fleetSize = 56
@@ -32,9 +33,21 @@ type tour struct {
 	hosts []*brokertest.Host
 }
 
+// TestRealBrowserOnLocalhost has the default address and SQLite.
+func TestRealBrowserOnLocalhost(t *testing.T) {
+	r := serve(t, sparse(test{t, sqlite}), "http://localhost")
+	b := newBrowser(r)
+	b.open(strings.TrimPrefix(must(FirstAdminLink(t.Context(), r.Store, r.URL)), r.URL), "Your name")
+	b.submit("No machine is waiting", press("desk-admin\r"))
+	b.open("/hosts", "desk-000000")
+	b.submit("desk-001699", fill("[name=labels]", "site=south, team=cad\r")) // the script searches further
+	b.look("fleet-searched-further")
+}
+
+// TestRealBrowser has HTTPS, HTTP/2 and PostgreSQL, as a large site does.
 func TestRealBrowser(t *testing.T) {
-	r := newRig(t, brokertest.Options{})
-	b := &tour{browser: newBrowser(t, r.URL), r: r}
+	r := serve(t, test{t, postgres.Start(t).Database}.store(), "https://fleet.example.com").following()
+	b := &tour{browser: newBrowser(r), r: r}
 	for _, part := range []func(){b.firstAdmin, b.invitations, b.words, b.choices, b.fleet, b.rollouts, b.admins, b.failures} {
 		part()
 	}
@@ -53,7 +66,8 @@ func (b *tour) firstAdmin() {
 	link := must(FirstAdminLink(b.t.Context(), b.r.Store, b.url))
 	b.open(strings.TrimPrefix(link, b.url), "Your name")
 	b.look("register")
-	b.submit("No machine is waiting", press("ada\tPhone\r"))
+	b.submit("No machine is waiting", press("desk-admin\tPhone\r"))
+	b.await(`location.protocol == "https:" && performance.getEntriesByType("navigation")[0].nextHopProtocol == "h2"`)
 	b.look("queue-empty")
 	b.submit("No hosts yet", click(`nav [href="/hosts"]`))
 	b.look("fleet-empty")
@@ -131,7 +145,7 @@ func (b *tour) words() {
 	b.submit("The words match", press("\r"))
 	b.look("review")
 	b.submit("Approved reception", fill("[name=name]", "reception\tWS-4007\tLobby\r"))
-	if h := b.r.record("reception"); h.Approver != "ada" || h.Key != desk.KeyID() || h.Location != "Lobby" {
+	if h := b.r.record("reception"); h.Approver != "desk-admin" || h.Key != desk.KeyID() || h.Location != "Lobby" {
 		b.t.Errorf("the broker has %+v", h)
 	}
 }
@@ -261,11 +275,11 @@ func (b *tour) rollouts() {
 
 func (b *tour) admins() {
 	b.open("/admins", "Your passkeys")
-	b.submit("Send this link to bo", fill("#invite input", "bo\r"))
+	b.submit("Send this link to night-admin", fill("#invite input", "night-admin\r"))
 	b.look("admins")
-	b.submit("Remove bo?", click(`[href="/admins?remove=bo"]`))
+	b.submit("Remove night-admin?", click(`[href="/admins?remove=night-admin"]`))
 	b.look("admins-remove")
-	b.submit("Removed bo", click("#remove button"))
+	b.submit("Removed night-admin", click("#remove button"))
 
 	b.submit("where the new passkey", click("#add-passkey button"))
 	b.submit("Your name", click("#here"))
@@ -288,7 +302,7 @@ func (b *tour) failures() {
 	b.r.broker.Restart()
 	b.sees("No machine is waiting")
 
-	must(b.r.people.Link(b.t.Context(), "ada", true))
+	must(b.r.people.Link(b.t.Context(), "desk-admin", true))
 	b.sees("Sign in with a passkey") // a live page notices that its session has ended
 	b.do(press("\r"))
 	b.sees("not registered here")

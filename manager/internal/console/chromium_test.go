@@ -4,6 +4,8 @@ package console
 
 import (
 	"context"
+	"crypto/sha256"
+	"encoding/base64"
 	"fmt"
 	"os"
 	"os/exec"
@@ -31,13 +33,19 @@ type browser struct {
 	authenticator webauthn.AuthenticatorID
 }
 
-func newBrowser(t *testing.T, url string) *browser {
+// newBrowser finds only the rig's name, at loopback, and trusts the rig's certificate.
+func newBrowser(r *rig) *browser {
+	t := r.t
 	options := append(chromedp.DefaultExecAllocatorOptions[:], chromedp.ExecPath(must(exec.LookPath("chromium"))), chromedp.DisableGPU,
 		chromedp.Flag("disable-quic", true), chromedp.Flag("disable-component-update", true), chromedp.Flag("no-sandbox", os.Geteuid() == 0),
-		chromedp.Flag("host-resolver-rules", "MAP * ~NOTFOUND, EXCLUDE localhost"))
+		chromedp.Flag("no-proxy-server", true), chromedp.Flag("host-resolver-rules", "MAP "+r.origin.Hostname()+" 127.0.0.1, MAP * ~NOTFOUND"))
+	if cert := r.server.Certificate(); cert != nil {
+		key := sha256.Sum256(cert.RawSubjectPublicKeyInfo)
+		options = append(options, chromedp.Flag("ignore-certificate-errors-spki-list", base64.StdEncoding.EncodeToString(key[:])))
+	}
 	ctx, stop := chromedp.NewExecAllocator(context.Background(), options...)
 	ctx, closeTab := chromedp.NewContext(ctx)
-	b, messages, done := &browser{t: t, ctx: ctx, url: url}, chromedp.Console(ctx), make(chan struct{})
+	b, messages, done := &browser{t: t, ctx: ctx, url: r.URL}, chromedp.Console(ctx), make(chan struct{})
 	t.Cleanup(func() {
 		closeTab()
 		stop()

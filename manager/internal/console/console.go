@@ -137,9 +137,13 @@ var routes = []route{
 	{"GET /", anyone, 0, func(*visit) error { return protocol.Errorf(protocol.CodeNotFound, "there is no such page") }},
 }
 
-func goTo(path string) func(*visit) error { return func(v *visit) error { return v.redirect(path) } }
+// goTo keeps the query, in which such a page's links carry their cursor.
+func goTo(path string) func(*visit) error {
+	return func(v *visit) error { return v.redirect((&url.URL{Path: path, RawQuery: v.r.URL.RawQuery}).String()) }
+}
 
 func (c *console) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	allowBody(w, 0) // the server waits even for a body that no route reads
 	h := w.Header()
 	h.Set("Content-Security-Policy", contentPolicy)
 	h.Set("X-Content-Type-Options", "nosniff")
@@ -169,24 +173,36 @@ func (c *console) serve(w http.ResponseWriter, req *http.Request, r route) {
 	}
 }
 
-func (v *visit) run(r route) (err error) {
-	if r.access != anyone {
-		v.session, err = v.people.Session(v.ctx, v.cookie(sessionCookie))
-		if errors.Is(err, people.ErrSignedOut) {
-			return v.redirect("/signin?" + url.Values{"next": {v.here()}}.Encode())
-		} else if err != nil {
-			return err
-		}
+func (v *visit) run(r route) error {
+	if admitted, err := v.admit(r.access); !admitted {
+		return err
 	}
-	if r.access == freshAdmin && !v.session.Fresh {
-		return v.redirect("/signin?again=1&next=/admins")
+	// Also for a GET: a form that is still unparsed would have FormValue spool a body of any size to disk.
+	if err := v.readForm(r.maxBody); err != nil {
+		return err
 	}
 	if r.maxBody > 0 {
-		if err := v.readForm(r.maxBody); err != nil {
+		// A body can take minutes to arrive, and its sender may have been removed meanwhile.
+		if admitted, err := v.admit(r.access); !admitted {
 			return err
 		}
 		// A phone that loses its signal must not leave a batch half done, or an act unrecorded.
 		v.ctx = context.WithoutCancel(v.ctx)
 	}
 	return r.handle(v)
+}
+
+// admit finds the session that a route needs, or sends the browser to sign in.
+func (v *visit) admit(need access) (admitted bool, err error) {
+	if need == anyone {
+		return true, nil
+	}
+	v.session, err = v.people.Session(v.ctx, v.cookie(sessionCookie))
+	switch {
+	case errors.Is(err, people.ErrSignedOut):
+		return false, v.redirect("/signin?" + url.Values{"next": {v.here()}}.Encode())
+	case err == nil && need == freshAdmin && !v.session.Fresh:
+		return false, v.redirect("/signin?again=1&next=/admins")
+	}
+	return err == nil, err
 }

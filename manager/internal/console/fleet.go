@@ -49,13 +49,13 @@ func (v *visit) fleetPage() (err error) {
 	if err != nil {
 		status = v.refuse(err)
 	}
-	view.Hosts, view.Pager = page.Hosts, v.pager(page.Next)
+	view.Hosts, view.Pager = page.Hosts, v.searchPager(len(page.Hosts), page.Next)
 	v.render(status, "fleet", view)
 	return nil
 }
 
 func (v *visit) hosts(view fleetView) (page store.HostPage, err error) {
-	q := store.HostQuery{Search: view.Search, Image: view.Image, After: v.r.FormValue("from")}
+	q := store.HostQuery{Search: view.Search, Image: view.Image, After: v.r.FormValue("from"), Limit: searchRows}
 	if slices.Contains(hostFlags, view.Show) {
 		q.Flag = view.Show
 	} else if slices.Contains(hostProofs, protocol.Proof(view.Show)) {

@@ -29,6 +29,7 @@ var helpers = template.FuncMap{
 	"standing": standing,
 	"proof":    proof,
 	"sentence": sentence,
+	"shown":    shown,
 	"span":     span,
 	"stamp":    func(t time.Time) string { return t.UTC().Format(time.RFC3339) },
 	"static":   staticURL,

@@ -106,8 +106,7 @@ func (v *visit) act() error {
 	}
 	outcome, err := v.broker().Act(v.ctx, v.r.PathValue("host"), hostActs[i].Name, v.field("reason"))
 	if outcome.Warning != "" {
-		v.caughtUp()
-		return v.tell(v.hostPath(), "warn", hostActs[i].Done+" "+sentence(outcome.Warning))
+		return v.tell(v.hostPath(), "warn", v.onceListed(hostActs[i].Done+" "+sentence(outcome.Warning)))
 	}
 	return v.changed(v.hostPath(), err, hostActs[i].Done)
 }

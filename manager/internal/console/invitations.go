@@ -26,10 +26,11 @@ type invitationsView struct {
 	Report        *listReport
 }
 
-// listReport says what a list would do, or why it was refused.
+// listReport says what a list did or would do, or why it was refused.
 type listReport struct {
 	Failure string
 	Faults  invitecsv.Errors
+	Stored  bool
 	Summary string
 	Caveats string
 	Rows    int
@@ -49,14 +50,14 @@ func (v *visit) showInvitations(status int, report *listReport) error {
 		State: v.field("state"), Search: v.field("q"), Form: v.r.PostForm, Report: report,
 		States: []string{protocol.InvitationOpen, protocol.InvitationUsed, protocol.InvitationExpired, protocol.InvitationRevoked},
 	}
-	page, next, err := v.Store.Invitations(v.ctx, store.InvitationQuery{State: view.State, Search: view.Search, After: v.r.FormValue("from")})
+	page, next, err := v.Store.Invitations(v.ctx, store.InvitationQuery{State: view.State, Search: view.Search, After: v.r.FormValue("from"), Limit: searchRows})
 	if err != nil {
 		return err
 	}
 	if view.Counts, err = v.Store.InvitationCounts(v.ctx); err != nil {
 		return err
 	}
-	view.Invitations, view.Pager = page, v.pager(next)
+	view.Invitations, view.Pager = page, v.searchPager(len(page), next)
 	v.render(status, "invitations", view)
 	return nil
 }
@@ -105,14 +106,12 @@ func (v *visit) inviteList() error {
 		status, text := v.explain(err)
 		return v.showInvitations(status, &listReport{Failure: text})
 	}
-	if v.field("check") == "" {
-		if text := caveats(list); text != "" {
-			v.caughtUp()
-			return v.tell("/invitations", "warn", "Invitations: "+summary(results)+". "+text)
-		}
-		return v.changed("/invitations", nil, "Invitations: "+summary(results)+".")
-	}
 	report := &listReport{Summary: summary(results), Caveats: caveats(list), Rows: len(results)}
+	if report.Stored = v.field("check") == ""; report.Stored {
+		// Not a notice, which would cut the caveats short. Sending a list again is harmless.
+		report.Summary = v.onceListed("Invitations: " + report.Summary + ".")
+		return v.showInvitations(http.StatusOK, report)
+	}
 	for i, result := range results[:min(len(results), previewRows)] {
 		report.Preview = append(report.Preview, listRow{list.Invitations[i], list.Rows[i], result})
 	}

@@ -103,20 +103,15 @@ type batchView struct {
 	Spared  int
 }
 
-func (b batchView) IDs() string {
-	ids := make([]string, len(b.Entries))
-	for i, e := range b.Entries {
-		ids[i] = e.ID
-	}
-	return strings.Join(ids, " ")
-}
-
 func (v *visit) showBatch(approve bool, entries []protocol.Pending, spare func(protocol.Pending) bool) {
 	kept := slices.DeleteFunc(entries, spare)
 	v.render(http.StatusOK, "batch", batchView{approve, kept, len(entries) - len(kept)})
 }
 
-func (v *visit) chosenIDs() []string { return strings.Fields(strings.Join(v.r.PostForm["id"], " ")) }
+// chosen reads ticked boxes, or a batch's one field: Go bounds the number of fields in a form.
+func (v *visit) chosen(field string) []string {
+	return strings.Fields(strings.Join(v.r.PostForm[field], " "))
+}
 
 func (v *visit) denyPage() error {
 	entries, err := v.waiting("")
@@ -128,7 +123,7 @@ func (v *visit) denyPage() error {
 }
 
 func (v *visit) deny() error {
-	ids := v.chosenIDs()
+	ids := v.chosen("id")
 	if len(ids) == 0 {
 		return v.tell("/queue", "warn", "Tick the machines to deny first.")
 	}
@@ -151,19 +146,32 @@ func (v *visit) invitedPage() error {
 }
 
 func (v *visit) approveInvited() error {
-	var chosen []protocol.Pending
-	for _, id := range v.chosenIDs() {
-		chosen = append(chosen, protocol.Pending{ID: id})
+	entries, err := v.waiting("")
+	if err != nil {
+		return err
 	}
-	var refusals []error
-	for _, result := range v.broker().ApproveInvited(v.ctx, chosen, protocol.Approval{}) {
-		if result.Err != nil {
-			refusals = append(refusals, result.Err)
+	seen := map[string]bool{}
+	for _, digest := range v.chosen("shown") {
+		seen[digest] = true
+	}
+	entries = slices.DeleteFunc(entries, func(e protocol.Pending) bool { return !seen[shown(e)] })
+	approved, why := 0, ""
+	for _, result := range v.broker().ApproveInvited(v.ctx, entries, protocol.Approval{}) {
+		if result.Err == nil {
+			approved++
+		} else if why == "" {
+			_, why = v.explain(result.Err)
 		}
 	}
-	if len(refusals) > 0 {
-		_, why := v.explain(refusals[0])
-		return v.tell("/queue", "bad", fmt.Sprintf("Approved %d of %s. The first failure: %s", len(chosen)-len(refusals), count(len(chosen), "machine"), why))
+	if approved == len(seen) {
+		return v.changed("/queue", nil, "Approved "+count(approved, "invited machine")+".")
 	}
-	return v.changed("/queue", nil, "Approved "+count(len(chosen), "invited machine")+".")
+	text := fmt.Sprintf("Approved %d of %s.", approved, count(len(seen), "machine"))
+	if gone := len(seen) - len(entries); gone > 0 {
+		text += fmt.Sprintf(" %d had changed or left the queue.", gone)
+	}
+	if why != "" {
+		text += " The first failure: " + why
+	}
+	return v.tell("/queue", "bad", text)
 }

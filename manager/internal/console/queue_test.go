@@ -5,7 +5,6 @@ import (
 	"net/url"
 	"regexp"
 	"strings"
-	"testing"
 	"time"
 
 	"fleetidentity/broker/brokertest"
@@ -19,40 +18,38 @@ func abbreviated(words string) string {
 	return regexp.MustCompile(`(\w{4})\w+`).ReplaceAllString(strings.ToUpper(words), "$1")
 }
 
-func TestApprovingByWords(t *testing.T) {
-	t.Parallel()
-	r := newRig(t, brokertest.Options{})
-	ada, host := r.admin("Ada Ünal"), r.broker.NewHost()
+func approvingByWords(t test) {
+	r := newRig(t)
+	desk, host := r.admin("Büro Süd"), r.broker.NewHost()
 	r.broker.Enrol("taken")
 	words := ask(host)
 	nearly := "zoo zoo " + strings.Join(strings.Fields(words)[2:], " ")
 
-	ada.post("/queue/review", "word", "abandon ability").is(http.StatusBadRequest, "6 words, not 2")
-	ada.post("/queue/review", "word", "zoo zoo zoo wrold zoo zoo").is(http.StatusBadRequest, "Word 4", "did you mean", "world")
-	ada.post("/queue/review", "word", nearly).is(http.StatusNotFound, "No waiting machine has these words")
-	ada.post("/queue/approve", "word", nearly, "id", host.KeyID(), "identity", "new").says("No waiting machine has these words")
-	ada.post("/queue/invited", "id", host.KeyID()).says("Approved 0 of 1")
+	desk.post("/queue/review", "word", "abandon ability").is(http.StatusBadRequest, "6 words, not 2")
+	desk.post("/queue/review", "word", "zoo zoo zoo wrold zoo zoo").is(http.StatusBadRequest, "Word 4", "did you mean", "world")
+	desk.post("/queue/review", "word", nearly).is(http.StatusNotFound, "No waiting machine has these words")
+	desk.post("/queue/approve", "word", nearly, "id", host.KeyID(), "identity", "new").says("No waiting machine has these words")
+	desk.post("/queue/invited", "shown", desk.post("/queue/review", "word", words).shown()).says("Approved 0 of 1")
 
-	ada.post("/queue/review", "word", abbreviated(words)).says("The words match", host.Context.Serial, "no TPM proved")
-	refused := ada.post("/queue/approve", "word", words, "identity", "new", "name", "taken", "asset_tag", "A-7").is(http.StatusConflict, "taken")
+	desk.post("/queue/review", "word", abbreviated(words)).says("The words match", host.Context.Serial, "no TPM proved")
+	refused := desk.approve(words, "identity", "new", "name", "taken", "asset_tag", "A-7").is(http.StatusConflict, "taken")
 	if kept := refused.find(`name="asset_tag" value="([^"]*)"`); kept != "A-7" {
 		t.Errorf("the refused form kept %q", kept)
 	}
-	ada.post("/queue/approve", "word", words, "labels", "no pair").is(http.StatusBadRequest, "not a label")
-	ada.post("/queue/approve", "word", abbreviated(words), "identity", "new", "name", "desk-1", "asset_tag", "A-7", "labels", "team=cad").says("Approved desk-1")
-	ada.get("/queue").lacks("Approved")
+	desk.approve(words, "labels", "no pair").is(http.StatusBadRequest, "not a label")
+	desk.approve(abbreviated(words), "identity", "new", "name", "desk-1", "asset_tag", "A-7", "labels", "team=cad").says("Approved desk-1")
+	desk.get("/queue").lacks("Approved")
 
-	if h := r.record("desk-1"); h.Approver != "Ada Ünal" || h.Key != host.KeyID() || h.AssetTag != "A-7" || h.Labels["team"] != "cad" {
+	if h := r.record("desk-1"); h.Approver != "Büro Süd" || h.Key != host.KeyID() || h.AssetTag != "A-7" || h.Labels["team"] != "cad" {
 		t.Errorf("the broker has %+v", h)
 	}
 	r.sync()
-	ada.get("/audit?host=desk-1").says("Ada Ünal via manager")
+	desk.get("/audit?host=desk-1").says("Büro Süd via manager")
 }
 
-func TestNoPageGivesAwayTheLastFourWords(t *testing.T) {
-	t.Parallel()
-	r := newRig(t, brokertest.Options{})
-	ada, host := r.admin("ada"), r.broker.NewHost()
+func noPageGivesAwayTheLastFourWords(t test) {
+	r := newRig(t)
+	desk, host := r.admin("desk-admin"), r.broker.NewHost()
 	words := strings.Fields(ask(host))
 	check := func(page reply) {
 		t.Helper()
@@ -62,92 +59,112 @@ func TestNoPageGivesAwayTheLastFourWords(t *testing.T) {
 			t.Errorf("%s has more than two words", page.Request.URL)
 		}
 	}
-	check(ada.get("/queue").says(words[0] + " " + words[1]))
-	check(ada.get("/queue/deny").says(words[0] + " " + words[1]))
-	check(ada.post("/queue/review", "word", abbreviated(strings.Join(words, " "))).says("The words match"))
-	ada.get("/queue?q=" + url.QueryEscape(strings.Join(words[:2], " "))).says("1 waiting")
-	ada.get("/queue?q=" + url.QueryEscape(strings.Join(words[:3], " "))).says("No waiting machine matches")
-	check(ada.post("/queue/deny", "id", host.KeyID()).says("Denied 1 machine"))
+	check(desk.get("/queue").says(words[0] + " " + words[1]))
+	check(desk.get("/queue/deny").says(words[0] + " " + words[1]))
+	check(desk.post("/queue/review", "word", abbreviated(strings.Join(words, " "))).says("The words match"))
+	desk.get("/queue?q=" + url.QueryEscape(strings.Join(words[:2], " "))).says("1 waiting")
+	desk.get("/queue?q=" + url.QueryEscape(strings.Join(words[:3], " "))).says("No waiting machine matches")
+	check(desk.post("/queue/deny", "id", host.KeyID()).says("Denied 1 machine"))
 	r.sync()
-	check(ada.get("/audit?type=denied").lacks("No event"))
+	check(desk.get("/audit?type=denied").lacks("No event"))
 }
 
-func TestAKnownTPMNeedsAChoice(t *testing.T) {
-	t.Parallel()
-	r := newRig(t, brokertest.Options{})
-	ada, chip := r.admin("ada"), brokertest.NewChip()
-	ada.post("/queue/approve", "word", ask(chip.NewHost(r.broker.Client)), "name", "desk-1").says("Approved desk-1")
+func aKnownTPMNeedsAChoice(t test) {
+	r := newRig(t)
+	desk, chip := r.admin("desk-admin"), brokertest.NewChip()
+	desk.approve(ask(chip.NewHost(r.broker.Client)), "name", "desk-1").says("Approved desk-1")
 	id := r.record("desk-1").ID
 	r.sync()
-	ada.post("/hosts/" + id + "/revoke").says("Revoked.")
+	desk.post("/hosts/" + id + "/revoke").says("Revoked.")
 
 	wiped := chip.NewHost(r.broker.Client)
 	words := ask(wiped)
-	ada.get("/queue").says("was revoked host desk-1")
-	if chosen := ada.post("/queue/review", "word", words).says("Replace desk-1").find(`value="(\w+)" required checked`); chosen != "" {
+	desk.get("/queue").says("was revoked host desk-1")
+	if chosen := desk.post("/queue/review", "word", words).says("Replace desk-1").find(`value="(\w+)" required checked`); chosen != "" {
 		t.Errorf("%q is chosen for the admin", chosen)
 	}
-	ada.post("/queue/approve", "word", words, "identity", "new").is(http.StatusConflict, "choose") // from a form that did not show the former host
-	ada.post("/queue/approve", "word", words, "identity", "was", "was", id).says("Approved desk-1")
+	desk.approve(words, "identity", "").is(http.StatusConflict, "choose")
+	desk.approve(words, "identity", "was").says("Approved desk-1")
 	if h := r.record(id); h.Key != wiped.KeyID() || h.State != protocol.StateActive {
 		t.Errorf("the replaced host is %+v", h)
 	}
 
-	ada.post("/queue/approve", "word", ask(chip.NewHost(r.broker.Client)), "identity", "new", "was", id, "name", "desk-2", "replace", "desk-1").says("Approved desk-2")
+	desk.approve(ask(chip.NewHost(r.broker.Client)), "identity", "new", "name", "desk-2", "replace", "desk-1").says("Approved desk-2")
 	if r.record("desk-2").ID == id {
 		t.Error("a new host took the old one's ID")
 	}
 
 	mainboard := r.broker.NewHost()
 	words = ask(mainboard)
-	ada.post("/queue/approve", "word", words, "identity", "other").is(http.StatusBadRequest, "Name the host")
-	ada.post("/queue/approve", "word", words, "identity", "other", "replace", "desk-1").says("Approved desk-1")
+	desk.approve(words, "identity", "other").is(http.StatusBadRequest, "Name the host")
+	desk.approve(words, "identity", "other", "replace", "desk-1").says("Approved desk-1")
 	if r.record(id).Key != mainboard.KeyID() {
 		t.Error("the swapped mainboard did not take the host over")
 	}
 }
 
-func TestAReenrolmentKeepsTheHost(t *testing.T) {
-	t.Parallel()
-	r := newRig(t, brokertest.Options{})
-	ada, old, next := r.admin("ada"), r.broker.Enrol("desk-1"), r.broker.NewHost()
+func aReenrolmentKeepsTheHost(t test) {
+	r := newRig(t)
+	desk, old, next := r.admin("desk-admin"), r.broker.Enrol("desk-1"), r.broker.NewHost()
 	r.sync()
-	ada.post("/hosts/desk-1/reenrol").says("Ordered to re-enrol")
+	desk.post("/hosts/desk-1/reenrol").says("Ordered to re-enrol")
 	old.HandOver(must(old.CheckIn(protocol.CheckIn{})).Reenrol.ID, next)
 	words := ask(next)
-	ada.get("/queue/deny").says("1 machine left out")
-	ada.post("/queue/review", "word", words).says("re-enrols desk-1").lacks("A new host")
-	if ada.post("/queue/approve", "word", words).says("Approved desk-1"); r.record(old.ID).Key != next.KeyID() {
+	desk.get("/queue/deny").says("1 machine left out")
+	desk.post("/queue/review", "word", words).says("re-enrols desk-1").lacks("A new host")
+	if desk.approve(words).says("Approved desk-1"); r.record(old.ID).Key != next.KeyID() {
 		t.Error("the host does not have its new key")
 	}
 }
 
-func TestAHeldBrokerSaysWhy(t *testing.T) {
-	t.Parallel()
-	r := newRig(t, brokertest.Options{})
-	ada := r.admin("ada")
-	r.broker.Jump(100 * 24 * time.Hour)
-	ada.get("/queue").says("The broker reports a problem", "clock")
+func onlyWhatWasReviewedIsApproved(t test) {
+	r := newRig(t)
+	desk, old, next := r.admin("desk-admin"), r.broker.Enrol("desk-1"), r.broker.NewHost()
+	words := ask(next)
+	asNew := desk.post("/queue/review", "word", words).says("A new host").shown()
+	r.sync()
+	desk.post("/hosts/desk-1/reenrol").says("Ordered to re-enrol")
+	old.HandOver(must(old.CheckIn(protocol.CheckIn{})).Reenrol.ID, next)
+	ask(next)
+	again := desk.post("/queue/approve", "word", words, "identity", "new", "shown", asNew).is(http.StatusConflict, "has changed", "re-enrols desk-1")
+	if r.record(old.ID).Key == next.KeyID() {
+		t.Error("what was shown as a new host took over desk-1")
+	}
+	desk.post("/queue/approve", "word", words, "shown", again.shown()).says("Approved desk-1")
+
+	chip := brokertest.NewChip()
+	desk.upload("ek_hash,name\n" + chip.Hash() + ",kiosk\n").says("1 new")
+	ask(chip.NewHost(r.broker.Client))
+	asKiosk := desk.get("/queue/invited").says("invited as kiosk").shown()
+	desk.upload("ek_hash,name\n" + chip.Hash() + ",payroll\n").says("1 changed")
+	if desk.post("/queue/invited", "shown", asKiosk).says("Approved 0 of 1", "changed or left"); r.queued() != 1 {
+		t.Error("a machine that was shown as kiosk was approved as payroll")
+	}
 }
 
-func TestAnOverrideNeedsAReason(t *testing.T) {
-	t.Parallel()
-	r := newRig(t, brokertest.Options{})
+func aHeldBrokerSaysWhy(t test) {
+	r := newRig(t)
+	desk := r.admin("desk-admin")
+	r.broker.Jump(100 * 24 * time.Hour)
+	desk.get("/queue").says("The broker reports a problem", "clock")
+}
+
+func anOverrideNeedsAReason(t test) {
+	r := newRig(t)
 	r.broker.EKRoots = []string{r.broker.CAFile} // no TPM chains to it
 	r.broker.Restart()
-	ada, words := r.admin("ada"), ask(r.broker.NewHost())
-	ada.get("/queue").says("needs an override")
-	ada.post("/queue/approve", "word", words).is(http.StatusForbidden, "override with a reason")
-	ada.post("/queue/approve", "word", words, "override", "lab machine").says("Approved")
+	desk, words := r.admin("desk-admin"), ask(r.broker.NewHost())
+	desk.get("/queue").says("needs an override")
+	desk.approve(words).is(http.StatusForbidden, "override with a reason")
+	desk.approve(words, "override", "lab machine").says("Approved")
 	r.sync()
-	ada.get("/audit?type=approved").says("override: lab machine")
+	desk.get("/audit?type=approved").says("override: lab machine")
 }
 
-func TestBatchesCoverOnlyWhatWasShown(t *testing.T) {
-	t.Parallel()
-	r := newRig(t, brokertest.Options{})
-	ada, early, late := r.admin("ada"), brokertest.NewChip(), brokertest.NewChip()
-	ada.upload("ek_hash,name,asset_tag\n" + early.Hash() + ",early,A1\n" + late.Hash() + ",late,A2\n").says("2 new")
+func batchesCoverOnlyWhatWasShown(t test) {
+	r := newRig(t)
+	desk, early, late := r.admin("desk-admin"), brokertest.NewChip(), brokertest.NewChip()
+	desk.upload("ek_hash,name,asset_tag\n" + early.Hash() + ",early,A1\n" + late.Hash() + ",late,A2\n").says("2 new")
 	ask(early.NewHost(r.broker.Client))
 	for range queueRows + 1 {
 		flood := r.broker.NewHost()
@@ -155,43 +172,41 @@ func TestBatchesCoverOnlyWhatWasShown(t *testing.T) {
 		ask(flood)
 	}
 	ask(r.broker.NewHost())
-	ada.get("/queue").says("103 waiting", "the oldest 100", "1 invited machine")
-	ada.get("/queue/deny").says("Deny 102 machines", "1 machine left out")
-	flood, invited := ada.get("/queue/deny?q=gi0/9").batch(), ada.get("/queue/invited").says("Approve 1 machine").batch()
+	desk.get("/queue").says("103 waiting", "the oldest 100", "1 invited machine")
+	desk.get("/queue/deny").says("Deny 102 machines", "1 machine left out")
+	flood, invited := desk.get("/queue/deny?q=gi0/9").batch(), desk.get("/queue/invited").says("Approve 1 machine").shown()
 
 	ask(late.NewHost(r.broker.Client))
-	ada.post("/queue/deny").says("Tick the machines")
-	ada.post("/queue/deny", "id", flood).says("Denied 101 machines")
-	ada.post("/queue/invited", "id", invited).says("Approved 1 invited machine")
-	if h := r.record("early"); h.Approver != "ada" || h.AssetTag != "A1" || r.queued() != 2 {
+	desk.post("/queue/deny").says("Tick the machines")
+	desk.post("/queue/deny", "id", flood).says("Denied 101 machines")
+	desk.post("/queue/invited", "shown", invited).says("Approved 1 invited machine")
+	if h := r.record("early"); h.Approver != "desk-admin" || h.AssetTag != "A1" || r.queued() != 2 {
 		t.Errorf("%d wait, and the host is %+v", r.queued(), h)
 	}
 }
 
-func TestTheBrokerIsDown(t *testing.T) {
-	t.Parallel()
-	r := newRig(t, brokertest.Options{})
-	ada, words := r.admin("ada"), ask(r.broker.NewHost())
+func theBrokerIsDown(t test) {
+	r := newRig(t)
+	desk, words := r.admin("desk-admin"), ask(r.broker.NewHost())
 	r.broker.Enrol("desk-1")
 	r.sync()
 	r.broker.Stop()
-	ada.get("/queue").is(http.StatusBadGateway, "The queue cannot be read", "No answer from the broker").lacks("No machine is waiting")
-	page := ada.post("/queue/review", "word", words).is(http.StatusBadGateway)
+	desk.get("/queue").is(http.StatusBadGateway, "The queue cannot be read", "No answer from the broker").lacks("No machine is waiting")
+	page := desk.post("/queue/review", "word", words).is(http.StatusBadGateway)
 	if kept := page.find(`name="word" value="([^"]*)"`); kept != strings.Fields(words)[0] {
 		t.Errorf("the first box holds %q", kept)
 	}
-	ada.get("/queue/invited").is(http.StatusBadGateway, "The broker does not answer")
-	ada.post("/hosts/desk-1/revoke").says("No answer from the broker").lacks("Revoked.")
-	ada.get("/hosts").says("desk-1")
+	desk.get("/queue/invited").is(http.StatusBadGateway, "The broker does not answer")
+	desk.post("/hosts/desk-1/revoke").says("No answer from the broker").lacks("Revoked.")
+	desk.get("/hosts").says("desk-1")
 	r.broker.Restart()
-	ada.get("/queue").says("No machine is waiting")
+	desk.get("/queue").says("No machine is waiting")
 }
 
-func TestUntrustedTextStaysText(t *testing.T) {
-	t.Parallel()
+func untrustedTextStaysText(t test) {
 	const odd = `"'><b id=odd>&amp;`
-	r := newRig(t, brokertest.Options{})
-	ada, host := r.admin(odd), r.broker.NewHost()
+	r := newRig(t)
+	desk, host := r.admin("admin "+odd), r.broker.NewHost()
 	host.Context = protocol.Context{MAC: odd, Vendor: odd, Model: odd, Serial: odd, UUID: odd, Switch: odd, Port: odd}
 	check := func(page reply) {
 		t.Helper()
@@ -200,16 +215,16 @@ func TestUntrustedTextStaysText(t *testing.T) {
 		}
 	}
 	words := ask(host)
-	check(ada.get("/queue?q=" + url.QueryEscape(odd)))
-	check(ada.get("/queue/deny"))
-	check(ada.post("/queue/review", "word", words))
-	check(ada.post("/queue/approve", "word", words, "name", "desk-1", "asset_tag", odd, "location", odd, "labels", "k=<b id>"))
+	check(desk.get("/queue?q=" + url.QueryEscape(odd)))
+	check(desk.get("/queue/deny"))
+	check(desk.post("/queue/review", "word", words))
+	check(desk.approve(words, "name", "desk-1", "asset_tag", odd, "location", odd, "labels", "k=<b id>"))
 	must(host.Status(0))
 	must(host.CheckIn(protocol.CheckIn{Alert: &protocol.Alert{Code: "dot1x-refused", Message: odd}}))
 	r.sync()
 	r.report(host.ID, store.Status{BootID: "1", Image: odd, Kernel: odd, Link: odd, Note: odd, FailedUnits: []string{odd}})
-	check(ada.upload("ek_hash,location\n"+strings.Repeat("a", 64)+`,"`+strings.ReplaceAll(odd, `"`, `""`)+`"`, "check", "1"))
+	check(desk.upload("ek_hash,location\n"+strings.Repeat("a", 64)+`,"`+strings.ReplaceAll(odd, `"`, `""`)+`"`, "check", "1"))
 	for _, path := range []string{"/hosts", "/hosts/desk-1", "/alerts", "/audit", "/admins"} {
-		check(ada.get(path))
+		check(desk.get(path))
 	}
 }

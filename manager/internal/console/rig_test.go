@@ -37,11 +37,12 @@ func must[T any](value T, err error) T {
 	return value
 }
 
-// A rig is a console on localhost, before the real broker.
+// A rig is a console on loopback, before the real broker.
 type rig struct {
 	*console
 	t      *testing.T
 	broker *brokertest.Broker
+	server *httptest.Server
 	skew   time.Duration // of the time in reports
 }
 
@@ -54,9 +55,10 @@ func (f failOnLog) Write(line []byte) (int, error) {
 }
 
 // newRig returns a rig whose store follows the broker.
-func newRig(t *testing.T, options brokertest.Options) *rig {
-	r := serve(t, brokertest.Start(t, options), storetest.Open(t))
-	done := make(chan struct{})
+func newRig(t test) *rig { return serve(t.T, t.store(), "http://localhost").following() }
+
+func (r *rig) following() *rig {
+	t, done := r.t, make(chan struct{})
 	t.Cleanup(func() { <-done })
 	go func() {
 		defer close(done)
@@ -67,17 +69,22 @@ func newRig(t *testing.T, options brokertest.Options) *rig {
 	return r
 }
 
-func serve(t *testing.T, broker *brokertest.Broker, st *store.Store) *rig {
-	server := httptest.NewUnstartedServer(nil)
+// serve starts a broker, and a console at site and a free port.
+func serve(t *testing.T, st *store.Store, site string) *rig {
+	broker, server := brokertest.Start(t, brokertest.Options{}), httptest.NewUnstartedServer(nil)
 	t.Cleanup(server.Close)
 	client := must(adminclient.New(broker.AdminURL, managerCredential(t, broker)))
 	t.Cleanup(client.Close)
 	server.Config.Handler = must(New(Config{
 		Store: st, Broker: client, Log: slog.New(slog.NewTextHandler(failOnLog{t}, nil)),
-		URL: "http://" + strings.Replace(server.Listener.Addr().String(), "127.0.0.1", "localhost", 1),
+		URL: strings.Replace(server.Listener.Addr().String(), "127.0.0.1", site, 1),
 	}))
-	server.Start()
-	return &rig{console: server.Config.Handler.(*console), t: t, broker: broker}
+	if server.EnableHTTP2 = strings.HasPrefix(site, "https:"); server.EnableHTTP2 {
+		server.StartTLS()
+	} else {
+		server.Start()
+	}
+	return &rig{console: server.Config.Handler.(*console), t: t, broker: broker, server: server}
 }
 
 // sync waits until the store has all that the broker has done.
@@ -132,6 +139,11 @@ func (u *user) post(path string, fields ...string) reply {
 		form.Add(pair[0], pair[1])
 	}
 	return u.send(u.request(http.MethodPost, path, "application/x-www-form-urlencoded", strings.NewReader(form.Encode())))
+}
+
+// approve reviews the entry with these words, and sends the review's form.
+func (u *user) approve(words string, fields ...string) reply {
+	return u.post("/queue/approve", append(fields, "word", words, "shown", u.post("/queue/review", "word", words).shown())...)
 }
 
 func (u *user) upload(csv string, fields ...string) reply {
@@ -211,6 +223,8 @@ func (r reply) find(pattern string) string {
 }
 
 func (r reply) nextPage() string { return r.find(`rel="next" href="([^"]*)"`) }
+
+func (r reply) shown() string { return r.find(`name="shown" value="([^"]*)"`) }
 
 func (r reply) batch() string { return r.find(`type="hidden" name="id" value="([^"]*)"`) }
 

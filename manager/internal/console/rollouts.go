@@ -79,7 +79,7 @@ func (v *visit) newRolloutPage() error {
 	if err != nil {
 		return err
 	}
-	if len(page.Hosts) == 0 {
+	if len(page.Hosts) == 0 && page.Next == "" {
 		return v.refuseRollout(badInput("no active host has all of these labels"))
 	}
 	view := newRolloutView{Form: v.r.Form, Review: true, Spec: spec, Count: count(len(page.Hosts), "host"), Hosts: page.Hosts[:min(len(page.Hosts), selectedNames)]}
@@ -111,7 +111,7 @@ func (v *visit) refuseRollout(err error) error {
 	return nil
 }
 
-// rolloutSpec leaves an empty number at zero, which takes the store's default.
+// rolloutSpec fills in the defaults, so that a review shows the numbers that will hold.
 func (v *visit) rolloutSpec() (spec store.RolloutSpec, err error) {
 	spec.Selector, err = store.ParseLabels(v.r.FormValue("labels"))
 	whole := func(field string) int {
@@ -122,8 +122,10 @@ func (v *visit) rolloutSpec() (spec store.RolloutSpec, err error) {
 		return int(n)
 	}
 	spec.Image, spec.Window = v.field("image"), store.Window(v.field("window"))
-	spec.FirstWave, spec.WaveSize, spec.MaxFailures = whole("first_wave"), whole("wave_size"), whole("max_failures")
-	spec.Timeout, spec.Settle = time.Duration(whole("timeout"))*time.Minute, time.Duration(whole("settle"))*time.Minute
+	spec.FirstWave, spec.WaveSize = cmp.Or(whole("first_wave"), store.DefaultFirstWave), cmp.Or(whole("wave_size"), store.DefaultWaveSize)
+	spec.MaxFailures = whole("max_failures")
+	spec.Timeout = cmp.Or(time.Duration(whole("timeout"))*time.Minute, store.DefaultTimeout)
+	spec.Settle = cmp.Or(time.Duration(whole("settle"))*time.Minute, store.DefaultSettle)
 	return spec, err
 }
 

@@ -3,10 +3,11 @@ package console
 import (
 	"cmp"
 	"context"
+	"encoding/base64"
 	"errors"
+	"fmt"
 	"net/http"
 	"net/url"
-	"strconv"
 	"strings"
 	"time"
 
@@ -42,20 +43,24 @@ type toned struct{ Tone, Text string }
 // broker returns a client whose acts the broker records as the signed-in person's.
 func (v *visit) broker() *adminclient.Client { return v.Broker.As(v.session.Name) }
 
-// changed is done for an act on the broker. It first gives the feed a moment to
-// bring the act to the store, so that the next page shows it.
+// changed is done for an act on the broker.
 func (v *visit) changed(path string, err error, success string) error {
-	if err == nil && !v.caughtUp() {
-		success += " The lists here will show it once the manager has read the broker's feed."
+	if err == nil {
+		success = v.onceListed(success)
 	}
 	return v.done(path, err, success)
 }
 
-func (v *visit) caughtUp() bool {
+// onceListed gives the feed a moment to bring an act to the store, so that the
+// next page shows it. It returns the act's report, which says so if it did not come.
+func (v *visit) onceListed(report string) string {
 	ctx, cancel := context.WithTimeout(v.ctx, feedWait)
 	defer cancel()
 	health, err := v.Broker.Health(ctx)
-	return err == nil && v.Store.AwaitFeed(ctx, health.Seq) == nil
+	if err != nil || v.Store.AwaitFeed(ctx, health.Seq) != nil {
+		report += " The lists here will show it once the manager has read the broker's feed."
+	}
+	return report
 }
 
 // record adds the signed-in person's act to the audit trail.
@@ -63,9 +68,13 @@ func (v *visit) record(event, detail string) error {
 	return v.Store.Audit(v.ctx, store.Event{Type: event, Actor: v.session.Name, Detail: detail})
 }
 
+// allowBody gives a request a minute to arrive, and as long as size bytes need on a slow link.
+func allowBody(w http.ResponseWriter, size int64) {
+	_ = http.NewResponseController(w).SetReadDeadline(time.Now().Add(time.Minute + time.Duration(size>>17)*time.Second))
+}
+
 func (v *visit) readForm(limit int64) error {
-	// A minute, and as long as the largest body needs on a slow link.
-	_ = http.NewResponseController(v.w).SetReadDeadline(time.Now().Add(time.Minute + time.Duration(limit>>17)*time.Second))
+	allowBody(v.w, limit)
 	v.r.Body = http.MaxBytesReader(v.w, v.r.Body, limit)
 	err := v.r.ParseForm()
 	if err == nil && limit == maxUpload {
@@ -103,8 +112,8 @@ func (v *visit) redirect(path string) error {
 
 // tell goes to a page and shows a notice there, once.
 func (v *visit) tell(path, tone, text string) error {
-	letters := []rune(text)
-	v.setCookie(noticeCookie, url.QueryEscape(tone+" "+string(letters[:min(len(letters), 400)])), time.Minute)
+	// In any script, this fits a cookie and a proxy's buffer for headers.
+	v.setCookie(noticeCookie, base64.RawURLEncoding.EncodeToString(fmt.Appendf(nil, "%s %.400s", tone, text)), time.Minute)
 	return v.redirect(path)
 }
 
@@ -125,9 +134,9 @@ func (v *visit) refuse(err error) int {
 }
 
 func (v *visit) takeNotice() *toned {
-	stored, _ := url.QueryUnescape(v.cookie(noticeCookie))
-	tone, text, ok := strings.Cut(stored, " ")
-	if !ok || v.r.Header.Get(backgroundHeader) != "" {
+	stored, _ := base64.RawURLEncoding.DecodeString(v.cookie(noticeCookie))
+	tone, text, ok := strings.Cut(string(stored), " ")
+	if !ok || v.session.Name == "" || v.r.Header.Get(backgroundHeader) != "" {
 		return v.notice
 	}
 	v.setCookie(noticeCookie, "", -time.Second)
@@ -192,35 +201,4 @@ func (v *visit) setCookie(name, value string, lifetime time.Duration) {
 		Name: v.cookieName(name), Value: value, Path: "/", MaxAge: int(lifetime.Seconds()),
 		Secure: v.origin.Scheme == "https", HttpOnly: true, SameSite: http.SameSiteLaxMode,
 	})
-}
-
-// pager holds the links under a list that is paged by a cursor.
-type pager struct{ First, Next string }
-
-// pager keeps the query's filters. next is the cursor of the next page, or "".
-func (v *visit) pager(next string) (p pager) {
-	query := v.r.URL.Query()
-	if query.Has("from") {
-		query.Del("from")
-		p.First = v.r.URL.Path + "?" + query.Encode()
-	}
-	if next != "" {
-		query.Set("from", next)
-		p.Next = v.r.URL.Path + "?" + query.Encode()
-	}
-	return p
-}
-
-// idPager is pager for a list whose cursor is a number, 0 at the end.
-func (v *visit) idPager(next int64) pager {
-	if next == 0 {
-		return v.pager("")
-	}
-	return v.pager(strconv.FormatInt(next, 10))
-}
-
-// fromID returns the cursor of such a list: 0, the first page, unless the query has one.
-func (v *visit) fromID() int64 {
-	id, _ := strconv.ParseInt(v.field("from"), 10, 64)
-	return id
 }

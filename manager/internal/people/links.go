@@ -50,10 +50,6 @@ func (p *People) Link(ctx context.Context, name string, reset bool) (string, err
 // passkey, or one admin could approve hosts as another.
 func (p *People) Invite(ctx context.Context, by Session, name string) (string, error) {
 	return p.linkFor(ctx, name, by, func(tx *sql.Tx, person string) error {
-		// This waits for a registration that is spending the earlier link.
-		if err := dropLinks(ctx, tx, person); err != nil {
-			return err
-		}
 		var taken bool
 		err := tx.QueryRowContext(ctx, `SELECT EXISTS (SELECT 1 FROM people_passkeys WHERE person = $1)`, person).Scan(&taken)
 		if taken {
@@ -120,12 +116,14 @@ func (p *People) invitee(ctx context.Context, token string) (who user, err error
 
 // spendLink uses a link up and, if it is a first link, adds its person.
 func (p *People) spendLink(ctx context.Context, tx *sql.Tx, c ceremony) error {
-	now := p.Now().Unix()
-	err := change(ctx, tx, errLink, `DELETE FROM people_links WHERE hash = $1 AND expires_at > $2 AND `+makerRemains, c.Link, now)
+	now, person := p.Now().Unix(), string(c.Data.UserID)
+	if c.First {
+		person = ""
+	}
+	err := change(ctx, tx, errLink, `DELETE FROM people_links WHERE hash = $1 AND person = $2 AND expires_at > $3 AND `+makerRemains, hash(c.Link), person, now)
 	if err != nil || !c.First {
 		return err
 	}
-	// Of two first links used at once, each transaction deletes the other's row, so only one commits.
 	if err := dropLinks(ctx, tx, ""); err != nil {
 		return err
 	}

@@ -107,7 +107,7 @@ func (k *Passkeys) BeginRegistration(ctx context.Context, token, name string) (o
 	if err != nil {
 		return options, "", err
 	}
-	state, err = k.seal(wire.CreateCeremony, ceremony{Data: *data, Link: hash(token), Name: who.name, First: first})
+	state, err = k.seal(wire.CreateCeremony, ceremony{Data: *data, Link: token, Name: who.name, First: first})
 	return creation.Response, state, err
 }
 
@@ -191,7 +191,7 @@ func refused(err error) error {
 type ceremony struct {
 	Data    webauthn.SessionData
 	Expires int64
-	Link    string `json:",omitempty"` // its hash
+	Link    string `json:",omitempty"` // the token: its hash, like the sealing secret, is in any copy of the database
 	Name    string `json:",omitempty"`
 	First   bool   `json:",omitempty"`
 }

@@ -17,6 +17,7 @@ import (
 	"fmt"
 	"strings"
 	"time"
+	"unicode"
 	"unicode/utf8"
 
 	"fleetidentity/internal/protocol"
@@ -142,8 +143,9 @@ func orRefusal(err, refusal error) error {
 
 func cleanName(typed string) (string, error) {
 	name := protocol.Clean(typed)
-	if name == "" || utf8.RuneCountInString(name) > maxName {
-		return "", protocol.Errorf(protocol.CodeBadRequest, "an admin's name has 1 to %d characters", maxName)
+	// The audit trail puts actors that are not people in brackets.
+	if first, _ := utf8.DecodeRuneInString(name); !unicode.In(first, unicode.L, unicode.N) || utf8.RuneCountInString(name) > maxName {
+		return "", protocol.Errorf(protocol.CodeBadRequest, "an admin's name begins with a letter or digit, and has at most %d characters", maxName)
 	}
 	return name, nil
 }

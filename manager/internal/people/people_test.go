@@ -113,12 +113,12 @@ var cases = map[string]func(*site){
 		link, other := must(s.FirstLink(s.Context())), must(s.FirstLink(s.Context()))
 		key := peopletest.New(s, origin)
 		s.refused("name")(s.register(key, link, " "))
-		must(s.register(key, link, " Ada\nL "))
-		if who := must(s.Session(s.Context(), must(s.signIn(key)))); who.Name != "Ada L" {
+		must(s.register(key, link, " Desk\nadmin "))
+		if who := must(s.Session(s.Context(), must(s.signIn(key)))); who.Name != "Desk admin" {
 			s.Errorf("signed in as %q", who.Name)
 		}
-		s.refused("link")(s.register(peopletest.New(s, origin), link, "Bo"))
-		s.refused("link")(s.register(peopletest.New(s, origin), other, "Bo"))
+		s.refused("link")(s.register(peopletest.New(s, origin), link, "Night-admin"))
+		s.refused("link")(s.register(peopletest.New(s, origin), other, "Night-admin"))
 		if again := must(s.FirstLink(s.Context())); again != "" {
 			s.Error("there is a first link though there is an admin")
 		}
@@ -137,11 +137,24 @@ var cases = map[string]func(*site){
 	},
 	"a link from the command line ends the first link": func(s *site) {
 		first := must(s.FirstLink(s.Context()))
-		must(s.Link(s.Context(), "ada", false))
+		must(s.Link(s.Context(), "desk-admin", false))
 		s.refused("link")(s.Invitee(s.Context(), first))
 	},
+	"a copy of the database registers nobody": func(s *site) {
+		desk := s.admin("desk-admin")
+		link := must(s.Link(s.Context(), "night-admin", false))
+		// The copy holds the sealing secret, the admins' IDs and the link's hash.
+		// An invitee who has it knows the link too, and must not become someone else.
+		for known, who := range map[string]user{hash(link): must(s.invitee(s.Context(), link)), link: {id: desk.person, name: desk.Name}} {
+			creation, data, err := s.a.rp.BeginRegistration(who)
+			storetest.Must(s, err)
+			state := must(s.a.seal(wire.CreateCeremony, ceremony{Data: *data, Link: known, Name: who.name}))
+			s.refused("link")(s.b.FinishRegistration(s.Context(), state, "", peopletest.New(s, origin).Create(creation.Response)))
+		}
+		s.join(link)
+	},
 	"a challenge is answered once": func(s *site) {
-		state, answer := s.challenge(s.admin("ada").key)
+		state, answer := s.challenge(s.admin("desk-admin").key)
 		onA := func() (string, error) { return s.a.FinishSignIn(s.Context(), state, answer) }
 		onB := func() (string, error) { return s.b.FinishSignIn(s.Context(), state, answer) }
 		if won := winners(onA, onB, onA, onB); won != 1 {
@@ -149,10 +162,10 @@ var cases = map[string]func(*site){
 		}
 	},
 	"an answer needs its own fresh state": func(s *site) {
-		key := s.admin("ada").key
+		key := s.admin("desk-admin").key
 		state, answer := s.challenge(key)
 		another, _ := s.challenge(key)
-		_, registering, _ := s.a.BeginRegistration(s.Context(), must(s.Link(s.Context(), "bo", false)), "")
+		_, registering, _ := s.a.BeginRegistration(s.Context(), must(s.Link(s.Context(), "night-admin", false)), "")
 		s.refused("challenge")(s.b.FinishSignIn(s.Context(), another, answer))
 		for _, bad := range []string{"", registering, "AAAAAAAA" + state[8:]} {
 			s.refused("try again")(s.b.FinishSignIn(s.Context(), bad, answer))
@@ -161,17 +174,18 @@ var cases = map[string]func(*site){
 		s.refused("too long")(s.b.FinishSignIn(s.Context(), state, answer))
 	},
 	"both ceremonies check the origin, RP ID and user": func(s *site) {
-		ada, link := s.admin("ada"), must(s.Link(s.Context(), "bo", false))
+		desk, link := s.admin("desk-admin"), must(s.Link(s.Context(), "night-admin", false))
 		for _, spoil := range []func(*peopletest.Passkey){
 			func(k *peopletest.Passkey) { k.Origin = "https://other.example.org" },
 			func(k *peopletest.Passkey) { k.Origin += ":8443" },
 			func(k *peopletest.Passkey) { k.Origin = "http://" + origin.Host },
 			func(k *peopletest.Passkey) { k.RPID = "example.org" },
+			func(k *peopletest.Passkey) { k.Framed = true },
 			func(k *peopletest.Passkey) { k.Flags = wire.FlagUserPresent },
 			func(k *peopletest.Passkey) { k.Flags = wire.FlagUserVerified },
 			func(k *peopletest.Passkey) { k.Flags |= wire.FlagBackupState },
 		} {
-			known, fresh := *ada.key, peopletest.New(s, origin)
+			known, fresh := *desk.key, peopletest.New(s, origin)
 			spoil(&known)
 			spoil(fresh)
 			s.refused("was refused")(s.signIn(&known))
@@ -180,16 +194,18 @@ var cases = map[string]func(*site){
 		s.join(link) // the failures used nothing up
 	},
 	"a passkey speaks only for its person": func(s *site) {
-		ada, bo := s.admin("ada"), s.admin("bo")
-		wrongHandle, wrongKey := *ada.key, *ada.key
-		wrongHandle.UserHandle, wrongKey.Key = bo.key.UserHandle, bo.key.Key
+		desk, night := s.admin("desk-admin"), s.admin("night-admin")
+		wrongHandle, wrongKey := *desk.key, *desk.key
+		wrongHandle.UserHandle, wrongKey.Key = night.key.UserHandle, night.key.Key
 		s.refused("was refused")(s.signIn(&wrongHandle))
 		s.refused("was refused")(s.signIn(&wrongKey))
+		wrongHandle.UserHandle = ""
+		s.refused("was refused")(s.signIn(&wrongHandle))
 		s.refused("not registered")(s.signIn(peopletest.New(s, origin)))
-		s.refused("registered already")(s.register(&wrongKey, must(s.DeviceLink(s.Context(), bo.Session)), ""))
+		s.refused("registered already")(s.register(&wrongKey, must(s.DeviceLink(s.Context(), night.Session)), ""))
 	},
 	"a counter must grow once it has started": func(s *site) {
-		key := s.admin("ada").key
+		key := s.admin("desk-admin").key
 		for _, key.Counter = range []uint32{0, 0, 5, 1 << 31} {
 			must(s.signIn(key))
 		}
@@ -207,66 +223,66 @@ var cases = map[string]func(*site){
 		}
 	},
 	"sessions and links run out and are swept": func(s *site) {
-		ada := s.admin("ada")
-		own, invitation := must(s.DeviceLink(s.Context(), ada.Session)), must(s.Invite(s.Context(), ada.Session, "bo"))
+		desk := s.admin("desk-admin")
+		own, invitation := must(s.DeviceLink(s.Context(), desk.Session)), must(s.Invite(s.Context(), desk.Session, "night-admin"))
 		s.ahead = FreshFor
-		if !ada.Fresh || must(s.Session(s.Context(), ada.token)).Fresh {
+		if !desk.Fresh || must(s.Session(s.Context(), desk.token)).Fresh {
 			s.Error("a session must be fresh at first and not later")
 		}
 		s.refused("link")(s.Invitee(s.Context(), own))
 		s.ahead = SessionLifetime
-		s.refused("signed out")(s.Session(s.Context(), ada.token))
+		s.refused("signed out")(s.Session(s.Context(), desk.token))
 		must(s.Invitee(s.Context(), invitation))
 		s.ahead = 2 * LinkLifetime
 		s.refused("link")(s.Invitee(s.Context(), invitation))
-		must(s.signIn(ada.key))
+		must(s.signIn(desk.key))
 		if n := s.rows("people_challenges") + s.rows("people_sessions") + s.rows("people_links"); n != 2 {
 			s.Errorf("%d rows are left, want one session and its challenge", n)
 		}
 	},
 	"an invitation cannot take an admin's name": func(s *site) {
-		ada := s.admin("ada")
-		stale, link := must(s.Invite(s.Context(), ada.Session, "Bo")), must(s.Invite(s.Context(), ada.Session, "bo"))
+		desk := s.admin("desk-admin")
+		stale, link := must(s.Invite(s.Context(), desk.Session, "Night-admin")), must(s.Invite(s.Context(), desk.Session, "night-admin"))
 		s.refused("link")(s.Invitee(s.Context(), stale))
-		token := must(s.register(peopletest.New(s, origin), link, "ada"))
-		if who := must(s.Session(s.Context(), token)); who.Name != "Bo" {
+		token := must(s.register(peopletest.New(s, origin), link, "desk-admin"))
+		if who := must(s.Session(s.Context(), token)); who.Name != "Night-admin" {
 			s.Errorf("the invitee is %q", who.Name)
 		}
-		s.refused("already")(s.Invite(s.Context(), ada.Session, " BO "))
+		s.refused("already")(s.Invite(s.Context(), desk.Session, " NIGHT-ADMIN "))
 	},
 	"removal ends sessions, passkeys and links": func(s *site) {
-		ada, bo := s.admin("ada"), s.admin("bo")
-		invitation := must(s.Invite(s.Context(), bo.Session, "cy"))
-		options, state, err := s.a.BeginRegistration(s.Context(), must(s.DeviceLink(s.Context(), bo.Session)), "")
+		desk, night := s.admin("desk-admin"), s.admin("night-admin")
+		invitation := must(s.Invite(s.Context(), night.Session, "lab-admin"))
+		options, state, err := s.a.BeginRegistration(s.Context(), must(s.DeviceLink(s.Context(), night.Session)), "")
 		storetest.Must(s, err)
-		s.refused("yourself")(nil, s.Remove(s.Context(), bo.Session, "BO"))
-		storetest.Must(s, s.Remove(s.Context(), ada.Session, "bo"))
-		s.refused("signed out")(s.Session(s.Context(), bo.token))
-		s.refused("not registered")(s.signIn(bo.key))
+		s.refused("yourself")(nil, s.Remove(s.Context(), night.Session, "NIGHT-ADMIN"))
+		storetest.Must(s, s.Remove(s.Context(), desk.Session, "night-admin"))
+		s.refused("signed out")(s.Session(s.Context(), night.token))
+		s.refused("not registered")(s.signIn(night.key))
 		s.refused("link")(s.Invitee(s.Context(), invitation))
 		s.refused("link")(s.b.FinishRegistration(s.Context(), state, "", peopletest.New(s, origin).Create(options)))
-		s.refused("no admin")(nil, s.Remove(s.Context(), ada.Session, "bo"))
+		s.refused("no admin")(nil, s.Remove(s.Context(), desk.Session, "night-admin"))
 	},
 	"a second passkey can remove the first": func(s *site) {
-		phone, bo := s.admin("ada"), s.admin("bo")
+		phone, night := s.admin("desk-admin"), s.admin("night-admin")
 		laptop := s.join(must(s.DeviceLink(s.Context(), phone.Session)))
 		if list := must(s.List(s.Context())); len(list) != 2 || len(list[0].Passkeys) != 2 {
 			s.Errorf("the list is %+v", list)
 		}
 		s.refused("only your own")(s.RemovePasskey(s.Context(), laptop.Session, laptop.Passkey))
-		s.refused("only your own")(s.RemovePasskey(s.Context(), bo.Session, phone.Passkey))
+		s.refused("only your own")(s.RemovePasskey(s.Context(), night.Session, phone.Passkey))
 		must(s.RemovePasskey(s.Context(), laptop.Session, phone.Passkey))
 		s.refused("signed out")(s.Session(s.Context(), phone.token))
 		must(s.Session(s.Context(), laptop.token))
 	},
 	"recovery keeps passkeys unless it resets": func(s *site) {
-		ada := s.admin("ada")
-		s.admin("ADA")
-		must(s.signIn(ada.key))
-		link := must(s.Link(s.Context(), "ada", true))
-		s.refused("not registered")(s.signIn(ada.key))
-		must(s.register(ada.key, link, ""))
-		s.refused("signed out")(s.Session(s.Context(), ada.token))
+		desk := s.admin("desk-admin")
+		s.admin("DESK-ADMIN")
+		must(s.signIn(desk.key))
+		link := must(s.Link(s.Context(), "desk-admin", true))
+		s.refused("not registered")(s.signIn(desk.key))
+		must(s.register(desk.key, link, ""))
+		s.refused("signed out")(s.Session(s.Context(), desk.token))
 	},
 }
 
@@ -289,7 +305,7 @@ func TestOrigin(t *testing.T) {
 		"https://192.0.2.1":              "not an IP address",
 		"https://[::1]:8443":             "not an IP address",
 		"https://example.org/fleet":      "give only",
-		"https://ada@example.org":        "give only",
+		"https://desk-admin@example.org": "give only",
 		"fleet.example.org":              "give only",
 	} {
 		got, err := Origin(typed)

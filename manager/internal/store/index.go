@@ -2,6 +2,7 @@ package store
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/base64"
 	"fmt"
 	"slices"
@@ -55,8 +56,12 @@ func matching(table string, prefixes []string, walk int) (string, []any) {
 	return query, args
 }
 
+// maxMisses bounds the entries that one page examines beyond its own length.
+const maxMisses = 600
+
 // search returns a page of the records that have an entry with each prefix. It
-// walks the rarest prefix, which the cursor then names.
+// walks the rarest prefix, which the cursor then names. With several prefixes it
+// gives up after maxMisses, so a short or empty page can have a next.
 func search[T any](t *txn, table string, prefixes []string, after string, limit int) (page []*T, next string) {
 	page, limit = []*T{}, pageSize(limit)
 	cursor, err := base64.RawURLEncoding.DecodeString(after)
@@ -69,8 +74,19 @@ func search[T any](t *txn, table string, prefixes []string, after string, limit 
 		return page, ""
 	}
 	walked := prefixes[cursor[0]]
+	cursorAt := func(entry []byte) string {
+		return base64.RawURLEncoding.EncodeToString(slices.Concat(cursor[:1], entry))
+	}
 	query, args := matching(table, prefixes, int(cursor[0]))
 	query += fmt.Sprintf(` ORDER BY entry LIMIT %d`, limit+1)
+
+	var further string // where the next page starts if this one does not fill
+	if len(prefixes) > 1 {
+		edge := column[[]byte](t, `SELECT entry FROM entries WHERE entry > $1 AND entry < $2 ORDER BY entry LIMIT 2 OFFSET $3`, cursor[1:], args[1], limit+maxMisses-1)
+		if len(edge) == 2 {
+			further, args[1] = cursorAt(edge[0]), edge[1]
+		}
+	}
 
 	var last, doc []byte
 	var terms string
@@ -82,11 +98,11 @@ func search[T any](t *txn, table string, prefixes []string, after string, limit 
 			case len(page) < limit:
 				page, last = append(page, decode[T](t, doc)), entry
 			default:
-				next = base64.RawURLEncoding.EncodeToString(slices.Concat(cursor[:1], last))
+				next = cursorAt(last)
 			}
 		})
 	}
-	return page, next
+	return page, cmp.Or(next, further)
 }
 
 // firstMatch keeps a record from being listed for each of its words that match.

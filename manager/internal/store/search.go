@@ -51,7 +51,7 @@ type HostQuery struct {
 // HostPage is one page of hosts, by name; with a search, by matching word first.
 type HostPage struct {
 	Hosts []*Host
-	Next  string // empty on the last page
+	Next  string // empty on the last page; an earlier one can be short, or have no hosts
 }
 
 // Counts are the fleet's totals. All but Hosts and ByState count active hosts.

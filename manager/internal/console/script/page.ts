@@ -1,4 +1,4 @@
-// What every page shares: live regions, checks that keep a chosen file, local times and copying.
+// What every page shares: live regions, long searches, checks that keep a chosen file, local times and copying.
 
 /** Asks for a page. Unlike fetch, this parses it without turning a string into markup, which the CSP forbids. */
 function load(url: string, body?: FormData): Promise<XMLHttpRequest> {
@@ -41,6 +41,17 @@ async function follow(region: HTMLElement): Promise<never> {
   }
 }
 
+/** Follows "Search further" past empty pages, to the first with a result or to the last. */
+async function searchFurther(): Promise<void> {
+  const next = (page: Document) => page.querySelector("#unfinished ~ .pager [rel=next]")?.getAttribute("href");
+  for (let url = next(document); url; ) {
+    const page = (await load(url)).responseXML;
+    if (!page) return;
+    if (!next(page)) location.replace(url);
+    url = next(page);
+  }
+}
+
 /** A double tap must not start two rollouts, or answer an approval with "not found". */
 function once(form: HTMLFormElement, event: Event): void {
   if (form.method !== "post") return;
@@ -51,6 +62,7 @@ function once(form: HTMLFormElement, event: Event): void {
 
 localise(document);
 document.querySelectorAll<HTMLElement>("[data-live]").forEach(follow);
+searchFurther();
 
 document.addEventListener("submit", async (event) => {
   const form = event.target as HTMLFormElement;

@@ -39,6 +39,17 @@ async function follow(region) {
             swap(region, await load(region.dataset.live));
     }
 }
+async function searchFurther() {
+    const next = (page) => page.querySelector("#unfinished ~ .pager [rel=next]")?.getAttribute("href");
+    for (let url = next(document); url;) {
+        const page = (await load(url)).responseXML;
+        if (!page)
+            return;
+        if (!next(page))
+            location.replace(url);
+        url = next(page);
+    }
+}
 function once(form, event) {
     if (form.method !== "post")
         return;
@@ -49,6 +60,7 @@ function once(form, event) {
 }
 localise(document);
 document.querySelectorAll("[data-live]").forEach(follow);
+searchFurther();
 document.addEventListener("submit", async (event) => {
     const form = event.target;
     const region = document.getElementById(event.submitter?.dataset.into ?? "");

@@ -22,6 +22,7 @@ var b64 = base64.RawURLEncoding.EncodeToString
 // Passkey is one credential with its browser. Change a field to make it misbehave.
 type Passkey struct {
 	Origin, RPID string
+	Framed       bool // by another origin
 	Flags        wire.AuthenticatorFlags
 	Counter      uint32
 	ID           string
@@ -66,7 +67,7 @@ func (p *Passkey) read(kind wire.CeremonyType, options any) (clientData []byte, 
 		User      struct{ ID string }
 	}
 	p.must(nil, json.Unmarshal(p.must(json.Marshal(options)), &o))
-	return p.must(json.Marshal(wire.CollectedClientData{Type: kind, Challenge: o.Challenge, Origin: p.Origin})), o.User.ID
+	return p.must(json.Marshal(wire.CollectedClientData{Type: kind, Challenge: o.Challenge, Origin: p.Origin, CrossOrigin: p.Framed})), o.User.ID
 }
 
 func (p *Passkey) authenticatorData(more wire.AuthenticatorFlags) []byte {
