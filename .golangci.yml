@@ -1,6 +1,6 @@
 version: "2"
 run:
-  build-tags: [realparts, vm, benchmark]
+  build-tags: [realparts, vm, benchmark, release]
 linters:
   default: standard
   enable: [errorlint, misspell, unconvert]

@@ -71,6 +71,9 @@ func TestInvitationsExpireAndCanBeRevoked(t *testing.T) {
 	equal(t, "repeated", strings.Join(must(invite(b, list...)), " "), "revoked unchanged")
 	b.Advance(2 * time.Hour)
 	equal(t, "repeated later", strings.Join(must(invite(b, list...)), " "), "revoked updated")
+	end := get[[]protocol.Invitation](b, protocol.AdminInvitations)[1].ExpiresAt
+	ok(t, b.Admin(protocol.AdminInvite, protocol.Invite{Invitations: []protocol.Invitation{{EKHash: expired.Hash(), Binding: named("b").Binding}}, TTLSeconds: 1}, nil))
+	equal(t, "end after a shorter list", get[[]protocol.Invitation](b, protocol.AdminInvitations)[1].ExpiresAt, end)
 	b.Advance(day)
 	h = expired.NewHost(b.Client)
 	refused(t, h.Enrol(invited), protocol.CodeUnproved)

@@ -159,11 +159,8 @@ func feed(c *call) (any, error) {
 	if err != nil || bad != nil {
 		return nil, protocol.Errorf(protocol.CodeBadRequest, "after and wait are whole numbers")
 	}
-	lines, err := c.Feed(ctx, after)
-	if err == nil {
-		web.Write(c.w, http.StatusOK, "application/jsonl", lines)
-	}
-	return nil, err
+	c.w.Header().Set("Content-Type", "application/jsonl")
+	return nil, c.Feed(ctx, c.w, after)
 }
 
 func replay(c *call) (any, error) {

@@ -47,6 +47,27 @@ func filled(t testing.TB, n int, segment int64) (dir string, positions []Positio
 	return dir, positions
 }
 
+// read never waits.
+func read(j *Journal, seq uint64) ([]byte, error) {
+	ended, cancel := context.WithCancel(context.Background())
+	cancel()
+	var lines bytes.Buffer
+	err := j.Copy(ended, &lines, seq)
+	return lines.Bytes(), err
+}
+
+func TestALongRecordIsCopiedWhole(t *testing.T) {
+	j, _, err := open(t.TempDir(), 0, Position{})
+	defer must(j, err).Close()
+	for range 2 {
+		must(0, j.Append(bytes.Repeat([]byte("1"), 200_000)))
+	}
+	must(0, j.Sync(2))
+	if event, hash, err := protocol.SplitLine(must(read(j, 1))); len(event) != 200_000 || hash != j.Head().Hash {
+		t.Fatalf("%d bytes, %v", len(event), err)
+	}
+}
+
 func segments(dir string) []string { return must(filepath.Glob(filepath.Join(dir, "*.jsonl"))) }
 
 func TestALastRecordCutAtEveryByte(t *testing.T) {
@@ -94,21 +115,19 @@ func TestReplayAndReadFromEveryPosition(t *testing.T) {
 	if len(segments(dir)) != 4 {
 		t.Fatalf("segments: %v", segments(dir))
 	}
-	ended, cancel := context.WithCancel(t.Context())
-	cancel()
 	for _, from := range append(positions, Position{}) {
 		j, events, err := open(dir, 250, from)
 		if err != nil || len(events) != 10-int(from.Seq) || j.Head() != positions[9] {
 			t.Fatalf("from %d: %v, %v", from.Seq, events, err)
 		}
 		at := from
-		for lines := must(j.Read(ended, at.Seq)); len(lines) > 0; lines = must(j.Read(ended, at.Seq)) {
+		for lines := must(read(j, at.Seq)); len(lines) > 0; lines = must(read(j, at.Seq)) {
 			for line := range bytes.Lines(lines) {
 				_, hash, err := protocol.OpenLine(at.Hash, line)
 				at = Position{at.Seq + 1, must(hash, err)}
 			}
 		}
-		if _, err := j.Read(ended, 11); at != positions[9] || protocol.CodeOf(err) != protocol.CodeConflict {
+		if _, err := read(j, 11); at != positions[9] || protocol.CodeOf(err) != protocol.CodeConflict {
 			t.Fatalf("from %d: read to %d; past the end: %v", from.Seq, at.Seq, err)
 		}
 		j.Close()
@@ -167,9 +186,7 @@ func TestWaitersShareASyncAndReadersSeeOnlyWhatIsDurable(t *testing.T) {
 		wg.Go(func() { must(0, j.Sync(seq+1)) })
 		<-g.entered
 	}
-	ended, cancel := context.WithCancel(t.Context())
-	cancel()
-	if lines := must(j.Read(ended, 0)); len(lines) > 0 {
+	if lines := must(read(j, 0)); len(lines) > 0 {
 		t.Errorf("read %q before its sync", lines)
 	}
 	close(g.release)

@@ -1,9 +1,12 @@
 package journal
 
 import (
+	"bufio"
 	"bytes"
 	"context"
+	"errors"
 	"fmt"
+	"io"
 	"os"
 	"path/filepath"
 	"slices"
@@ -114,39 +117,44 @@ func torn(line []byte) bool {
 	return !bytes.HasSuffix(line, []byte("\n")) || bytes.Contains(line, make([]byte, 2))
 }
 
-// Read returns durable lines after record seq, at most to the end of a segment.
-// If there are none, it waits for one until ctx ends.
-func (j *Journal) Read(ctx context.Context, seq uint64) ([]byte, error) {
+// Copy writes durable lines after record seq to w, at most to the end of a
+// segment. If there are none, it waits for one until ctx ends.
+func (j *Journal) Copy(ctx context.Context, w io.Writer, seq uint64) error {
 	j.mu.Lock()
-	synced, flushed, first := j.synced, j.flushed, j.segments[segmentOf(j.segments, seq+1)]
+	synced, flushed, at := j.synced, j.flushed, j.segments[segmentOf(j.segments, seq+1)]
 	j.mu.Unlock()
 	if seq > synced {
-		return nil, protocol.Errorf(protocol.CodeConflict, "the journal ends at record %d, before the cursor %d; was the broker restored?", synced, seq)
+		return protocol.Errorf(protocol.CodeConflict, "the journal ends at record %d, before the cursor %d; was the broker restored?", synced, seq)
 	}
 	if seq == synced {
 		select {
 		case <-flushed:
-			return j.Read(ctx, seq)
+			return j.Copy(ctx, w, seq)
 		case <-ctx.Done():
-			return nil, nil
+			return nil
 		}
 	}
-	data, err := os.ReadFile(j.path(first))
+	f, err := os.Open(j.path(at))
 	if err != nil {
-		return nil, err
+		return err
 	}
-	at, start, end := first, 0, 0
-	for line := range bytes.Lines(data) {
-		if at > synced {
+	defer f.Close()
+	var start, end, offset int64
+	for lines, missing := bufio.NewReaderSize(f, 1<<16), at > seq+1; at <= synced && !missing; {
+		part, err := lines.ReadSlice('\n')
+		if offset += int64(len(part)); errors.Is(err, bufio.ErrBufferFull) {
+			continue
+		} else if err != nil {
 			break
 		}
-		if end += len(line); at <= seq {
+		if end = offset; at <= seq {
 			start = end
 		}
 		at++
 	}
-	if first > seq+1 || start == end {
-		return nil, fmt.Errorf("record %d is missing from the journal", seq+1)
+	if start == end {
+		return fmt.Errorf("record %d is missing from the journal, or cannot be read", seq+1)
 	}
-	return data[start:end], nil
+	_, err = io.Copy(w, io.NewSectionReader(f, start, end-start))
+	return err
 }

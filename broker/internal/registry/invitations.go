@@ -61,6 +61,9 @@ func (r *Registry) Invite(by Actor, in protocol.Invite) ([]string, error) {
 		refusal := &protocol.Error{Code: protocol.CodeBadRequest}
 		for i, inv := range list {
 			if results[i] = r.classify(inv, in.Reopen); results[i] == protocol.InviteCreated || results[i] == protocol.InviteUpdated {
+				if results[i] == protocol.InviteUpdated && inv.ExpiresAt.Before(r.invitations[inv.EKHash].ExpiresAt) {
+					inv.ExpiresAt = r.invitations[inv.EKHash].ExpiresAt // only revoking cuts one short
+				}
 				event.Invitations = append(event.Invitations, inv)
 				// A list may move a name between its own rows.
 				if faults[i] == nil && inv.Name != "" && !eks[r.invitedAs(inv.Name)] {
@@ -91,7 +94,7 @@ func (r *Registry) classify(inv protocol.Invitation, reopen bool) string {
 	case state != protocol.InvitationOpen:
 		return protocol.InviteCreated
 	case old.Name == inv.Name && old.AssetTag == inv.AssetTag && old.Location == inv.Location && maps.Equal(old.Labels, inv.Labels) &&
-		inv.ExpiresAt.Sub(old.ExpiresAt).Abs() < time.Hour:
+		inv.ExpiresAt.Sub(old.ExpiresAt) < time.Hour:
 		return protocol.InviteUnchanged
 	}
 	return protocol.InviteUpdated

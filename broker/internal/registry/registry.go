@@ -10,6 +10,7 @@ import (
 	"context"
 	"crypto/x509"
 	"encoding/json"
+	"io"
 	"log/slog"
 	"path/filepath"
 	"sync"
@@ -99,9 +100,9 @@ func (r *Registry) Close() error {
 	return r.journal.Close()
 }
 
-// Feed returns journal lines after seq, and waits for one until ctx ends.
-func (r *Registry) Feed(ctx context.Context, seq uint64) ([]byte, error) {
-	return r.journal.Read(ctx, seq)
+// Feed writes journal lines after seq, and waits for one until ctx ends.
+func (r *Registry) Feed(ctx context.Context, w io.Writer, seq uint64) error {
+	return r.journal.Copy(ctx, w, seq)
 }
 
 // now is the time in records: whole seconds, as in certificates.
