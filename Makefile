@@ -9,16 +9,33 @@ export PATH := $(TOOLS):$(PATH)
 GOBUILD  = CGO_ENABLED=0 go build -trimpath -buildvcs=false -ldflags='-s -w -X fleetidentity/internal/buildinfo.Version=$(VERSION)'
 COMMANDS = $(wildcard host/fleet-* broker/fleet-broker broker/fleetctl manager/fleet-manager)
 
-.PHONY: build test test-real lint clean
+.PHONY: build simulator-headers test test-real race fuzz lint clean
 
 build:
 	$(GOBUILD) -o bin/ $(addprefix ./,$(COMMANDS))
+
+# The TPM simulator is C, over OpenSSL.
+simulator-headers:
+	@echo '#include <openssl/aes.h>' | gcc -E - >/dev/null 2>&1 || { \
+		echo 'Installing gcc and libssl-dev, for the TPM simulator.'; \
+		sudo=$$([ "$$(id -u)" = 0 ] || echo sudo); $$sudo apt-get update && $$sudo apt-get install -y gcc libc6-dev libssl-dev; }
+
+demo test: simulator-headers
 
 test:
 	go test ./...
 
 test-real: $(TOOLS)/step-ca $(TOOLS)/step
 	go test -tags realparts -run '^TestReal' -timeout 15m ./...
+
+# GOFLAGS also reaches the binaries that the tests build.
+race: $(TOOLS)/step-ca $(TOOLS)/step
+	GOFLAGS=-race go test -tags realparts -timeout 40m ./...
+
+FUZZTIME ?= 10s
+fuzz:
+	git grep -oE '^func Fuzz\w+' -- '*_test.go' | grep -E '$(FUZZ)' | sed -E 's|/[^/]*:func | |' | while read -r package target; do \
+		go test -run '^$$' -fuzz "^$$target\$$" -fuzztime $(FUZZTIME) -fuzzminimizetime 20x "./$$package" || exit; done
 
 lint: $(TOOLS)/golangci-lint
 	go vet -tags realparts,vm,benchmark,release ./...
