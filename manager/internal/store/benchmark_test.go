@@ -31,6 +31,7 @@ func TestBenchmarkLists(t *testing.T) {
 		seeded := time.Now()
 		_, err := stores[i].CreateRollout(t.Context(), "desk-admin", store.RolloutSpec{Image: "B"})
 		storetest.Must(t, err)
+		storetest.Must(t, stores[i].StepRollouts(t.Context(), began))
 		fmt.Printf("%d hosts: read from the feed in %.1f s, put in a rollout in %.1f s\n", n, seeded.Sub(began).Seconds(), time.Since(seeded).Seconds())
 	}
 	type query = func(context.Context, *store.Store) error

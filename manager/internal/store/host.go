@@ -28,6 +28,8 @@ type Host struct {
 	Silent       bool              `json:"silent,omitempty"`
 	Expiring     string            `json:"expiring,omitempty"` // the serial that was found near its end
 	SampleCount  int64             `json:"sample_count,omitempty"`
+	BootDay      string            `json:"boot_day,omitempty"` // the date on which BootsThatDay were reported
+	BootsThatDay int               `json:"boots_that_day,omitempty"`
 	Revision     int64             `json:"revision"`
 }
 
@@ -82,6 +84,12 @@ func (h *Host) MAC() string {
 	return mac.String()
 }
 
+// sharesMAC reports whether another active host has h's address. Nothing shows which
+// of them owns it, so neither may change its place in the image map.
+func (t *txn) sharesMAC(h *Host) bool {
+	return h.MAC() != "" && len(column[int](t, `SELECT 1 FROM hosts WHERE mac = $1 AND id <> $2 LIMIT 1`, h.MAC(), h.ID)) > 0
+}
+
 // Host returns the host with this ID or name. Of several with one name, the
 // active one wins.
 func (s *Store) Host(ctx context.Context, idOrName string) (*Host, error) {
@@ -117,6 +125,10 @@ func (t *txn) change(h *Host, edit func()) {
 	old.Labels = maps.Clone(h.Labels)
 	edit()
 
+	// A host that comes to claim another's address must not bring its image along.
+	if h.Want.Image != "" && h.MAC() != oldMAC && t.sharesMAC(h) {
+		h.Want.Image, h.Want.RebootFrom, h.Want.RebootBy = "", "", time.Time{}
+	}
 	if h.Want != old.Want {
 		h.Want.Generation = old.Want.Generation + 1
 	}

@@ -45,7 +45,7 @@ func (t *txn) record(h *Host, replica string, r *Report) {
 	}
 	if r.Status != nil {
 		if r.Status.BootID != h.Status.BootID {
-			t.audit(Event{Type: EventBooted, HostID: h.ID, HostName: h.Name, Detail: "image " + r.Status.Image + ", kernel " + r.Status.Kernel})
+			t.noteBoot(h, r.Status)
 		}
 		h.Status = *r.Status
 	}
@@ -55,6 +55,24 @@ func (t *txn) record(h *Host, replica string, r *Report) {
 			h.ID, h.SampleCount%RingSize, m.Time.UnixMilli(), m.CPU, m.Memory, m.Rx, m.Tx)
 		h.SampleCount++
 	}
+}
+
+// MaxBootEvents is how many of a host's boots become events in one day. Events are
+// kept for good, and a boot is only the host's own word.
+const MaxBootEvents = 24
+
+func (t *txn) noteBoot(h *Host, status *Status) {
+	if today := t.now.Format(time.DateOnly); h.BootDay != today {
+		h.BootDay, h.BootsThatDay = today, 0
+	}
+	if h.BootsThatDay++; h.BootsThatDay > MaxBootEvents {
+		return
+	}
+	detail := "image " + status.Image + ", kernel " + status.Kernel
+	if h.BootsThatDay == MaxBootEvents {
+		detail = "more boots today will not be listed; " + detail
+	}
+	t.audit(Event{Type: EventBooted, HostID: h.ID, HostName: h.Name, Detail: detail})
 }
 
 // Samples returns a host's newest samples, oldest first.

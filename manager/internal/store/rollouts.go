@@ -5,7 +5,6 @@ import (
 	"context"
 	"fmt"
 	"regexp"
-	"slices"
 	"strings"
 	"time"
 
@@ -63,6 +62,8 @@ type Rollout struct {
 	Wave      int       `json:"wave"`
 	Proven    bool      `json:"proven,omitempty"`  // a host has rebooted into the image, and is healthy
 	Excused   int64     `json:"excused,omitempty"` // failures before the last resume
+	// Selecting is the next page of hosts to take in, or "" once all are. No wave starts before that.
+	Selecting string `json:"selecting,omitempty"`
 
 	Total  int            `json:"total"`
 	Counts map[string]int `json:"counts"` // by Member... state
@@ -103,61 +104,6 @@ func (spec *RolloutSpec) complete() error {
 	}
 	_, err := spec.Window.closes(time.Time{})
 	return cmp.Or(err, spec.Selector.check(nil))
-}
-
-// CreateRollout starts a rollout. It takes its hosts over from earlier rollouts.
-func (s *Store) CreateRollout(ctx context.Context, actor string, spec RolloutSpec) (*Rollout, error) {
-	if err := spec.complete(); err != nil {
-		return nil, err
-	}
-	r := &Rollout{RolloutSpec: spec, State: RolloutRunning, By: actor}
-	err := s.write(ctx, func(t *txn) {
-		r.ID, r.CreatedAt = t.next(rolloutSequence), t.now
-		for q := (HostQuery{State: protocol.StateActive, Labels: spec.Selector, Limit: 1000}); ; {
-			page := t.hosts(q)
-			for _, h := range page.Hosts {
-				t.enlist(r, h)
-			}
-			if q.After = page.Next; q.After == "" {
-				break
-			}
-		}
-		if t.members(r, MemberWaiting) == 0 {
-			t.ok(refuse("no active host has the labels %q", spec.Selector.String()))
-		}
-		t.setRollout(r, RolloutRunning, "", Event{Type: EventRolloutStarted, Actor: actor, Detail: "to " + cmp.Or(spec.Selector.String(), "every host")})
-	})
-	if err != nil {
-		return nil, err
-	}
-	return s.Rollout(ctx, r.ID)
-}
-
-// enlist makes r the rollout that steers h.
-func (t *txn) enlist(r *Rollout, h *Host) {
-	for _, m := range docs[Member](t, `SELECT doc FROM rollout_hosts WHERE host_id = $1`, h.ID) {
-		if m.Rollout == r.ID {
-			t.added[counter{memberKind(r.ID), m.State}]--
-		} else if m.State != MemberHealthy && m.State != MemberFailed && m.State != MemberSkipped {
-			t.withdraw(m, h, MemberSkipped, fmt.Sprint("taken over by rollout ", r.ID))
-		}
-	}
-	t.setMember(&Member{Rollout: r.ID, HostID: h.ID, HostName: h.Name}, MemberWaiting, "")
-}
-
-// adopt hands a host that is new, or has new labels, to the newest rollout that selects it.
-func (t *txn) adopt(h *Host) {
-	if t.standing == nil {
-		t.standing = docs[Rollout](t, `SELECT doc FROM rollouts ORDER BY id DESC`)
-	}
-	i := slices.IndexFunc(t.standing, func(r *Rollout) bool { return r.State != RolloutCancelled && r.Selector.Selects(h) })
-	if i < 0 || h.Want.Image == t.standing[i].Image {
-		return
-	}
-	r := t.standing[i]
-	if state := first(column[string](t, `SELECT state FROM rollout_hosts WHERE rollout_id = $1 AND host_id = $2`, r.ID, h.ID)); state != MemberWaiting && state != MemberFailed {
-		t.enlist(r, h)
-	}
 }
 
 func memberKind(rollout int64) string { return fmt.Sprint("rollout ", rollout) }

@@ -137,7 +137,8 @@ func haltTakesOrdersBack(f *fleet) {
 	f.pass(0)
 	f.expect(id, store.RolloutHalted, "", map[string]int{"asked": 1, "failed": 1, "waiting": 2})
 	f.equal("mapped", f.mapped("B"), wave[:1])
-	f.obey()
+	f.boot(wave[0], "B")
+	f.pass(store.DefaultSettle)
 	f.expect(id, store.RolloutHalted, "", map[string]int{"healthy": 1, "failed": 1, "waiting": 2})
 }
 

@@ -42,6 +42,11 @@ var cases = map[string]func(*fleet){
 	"labels bring hosts in":          labelsBringHostsIn,
 	"bad rollouts are refused":       badRolloutsAreRefused,
 	"our absence is not a failure":   ourAbsenceIsNotAFailure,
+	"a halt outlasts a lost stream":  haltOutlastsALostStream,
+	"a new MAC brings no image":      newMACBringsNoImage,
+	"windows follow the wall clock":  windowsFollowTheWallClock,
+	"big rollouts take short turns":  bigRolloutsTakeShortTurns,
+	"boot events are bounded":        bootEventsAreBounded,
 	"old faults are not the image's": oldFaultsAreExcused,
 }
 

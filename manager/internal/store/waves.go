@@ -20,8 +20,15 @@ const retryDeferred = time.Hour
 // server has the map, and is asked once: the order names the boot that it ends.
 // Time before listeningSince is not held against a host, which had nobody to report to.
 func (s *Store) StepRollouts(ctx context.Context, listeningSince time.Time) error {
+	if err := s.finishSelecting(ctx); err != nil {
+		return err
+	}
 	return s.write(ctx, func(t *txn) {
-		for _, r := range docs[Rollout](t, `SELECT doc FROM rollouts ORDER BY id`) {
+		rollouts := docs[Rollout](t, `SELECT doc FROM rollouts ORDER BY id`)
+		if slices.ContainsFunc(rollouts, func(r *Rollout) bool { return r.Selecting != "" }) {
+			return // one has begun just now, and may be about to take hosts from the others
+		}
+		for _, r := range rollouts {
 			if r.State == RolloutRunning || len(column[int](t, `SELECT 1 FROM counters WHERE kind = $1 AND name IN ($2, $3, $4)`,
 				memberKind(r.ID), MemberWaiting, MemberAsked, MemberDeferred)) > 0 {
 				t.step(r, listeningSince)
@@ -33,6 +40,7 @@ func (s *Store) StepRollouts(ctx context.Context, listeningSince time.Time) erro
 func (t *txn) step(r *Rollout, listeningSince time.Time) {
 	t.eachMember(r, MemberAsked, "", 0, func(m *Member, h *Host) { t.judge(r, m, h, min(t.now.Sub(m.Since), t.now.Sub(listeningSince))) })
 	if r.State == RolloutHalted || r.State == RolloutCancelled {
+		t.recall(r)
 		return
 	}
 	t.eachMember(r, MemberDeferred, `replica <> ''`, 0, func(m *Member, h *Host) { t.revisit(r, m, h) })
@@ -102,13 +110,13 @@ func (t *txn) startWave(r *Rollout) {
 	}
 	runsImage := `replace(terms, '` + inTerms(termImage+r.Image+"\x00") + `', '') <> terms` // imageVersion allows no quote
 	t.eachMember(r, MemberWaiting, `replica <> '' AND NOT `+runsImage, size, join)
-	t.eachMember(r, MemberWaiting, `replica <> '' AND `+runsImage, 1000, join)
+	t.eachMember(r, MemberWaiting, `replica <> '' AND `+runsImage, turnSize, join)
 	if n := t.members(r, MemberMapped); n > 0 {
 		r.Wave++
 		t.setRollout(r, RolloutRunning, "", Event{Type: EventRolloutWave, Detail: fmt.Sprintf("wave %d, hosts: %d", r.Wave, n)})
 	}
 	if online == 0 && r.Proven {
-		t.eachMember(r, MemberWaiting, "", 1000, func(m *Member, h *Host) { t.mapHost(r, m, h, MemberDeferred, "is offline") })
+		t.eachMember(r, MemberWaiting, "", turnSize, func(m *Member, h *Host) { t.mapHost(r, m, h, MemberDeferred, "is offline") })
 	}
 }
 
@@ -120,8 +128,7 @@ func (t *txn) mapHost(r *Rollout, m *Member, h *Host, state, note string) {
 		state, note = MemberSkipped, "no longer has the labels"
 	case h.MAC() == "":
 		state, note = MemberSkipped, "gave no usable MAC address at its approval"
-	case len(column[string](t, `SELECT id FROM hosts WHERE mac = $1 LIMIT 2`, h.MAC())) > 1:
-		// Else one host could choose the image of another, by claiming its address.
+	case t.sharesMAC(h):
 		state, note = MemberSkipped, "shares its MAC address with another active host"
 	default:
 		m.Previous, m.BootID, m.GoodBoot, m.GoodSince = h.Want.Image, h.Status.BootID, "", time.Time{}
@@ -224,23 +231,35 @@ func (t *txn) endOrder(h *Host) {
 }
 
 // withdraw takes back a host's order and its place in the map, so that its next
-// boot is of the image that it had.
+// boot is of the image that it had. One that has lost its place gets none back.
 func (t *txn) withdraw(m *Member, h *Host, state, note string) {
 	if m.State != MemberWaiting {
-		t.change(h, func() { h.Want.Image, h.Want.RebootFrom, h.Want.RebootBy = m.Previous, "", time.Time{} })
+		t.change(h, func() {
+			if h.Want.RebootFrom, h.Want.RebootBy = "", (time.Time{}); h.Want.Image != "" {
+				h.Want.Image = m.Previous
+			}
+		})
 	}
 	t.setMember(m, state, note)
 }
 
-// stop withdraws every host that has not begun its reboot. Those that have are
-// still judged.
 func (t *txn) stop(r *Rollout, state, reason string, e Event) {
-	for _, from := range []string{MemberMapped, MemberDeferred, MemberAsked} {
-		t.eachMember(r, from, "", 0, func(m *Member, h *Host) {
-			if from != MemberAsked || h.Online && h.Status.BootID == m.BootID {
-				t.withdraw(m, h, MemberWaiting, "")
-			}
-		})
-	}
+	t.recall(r)
 	t.setRollout(r, state, reason, e)
+}
+
+// recall ends a stopped rollout's orders, and withdraws the hosts that have not
+// begun their reboot. Those that have are still judged. It runs at each step, for
+// a host that seemed to be rebooting may only have lost its stream.
+func (t *txn) recall(r *Rollout) {
+	putBack := func(m *Member, h *Host) { t.withdraw(m, h, MemberWaiting, "") }
+	t.eachMember(r, MemberMapped, "", 0, putBack)
+	t.eachMember(r, MemberDeferred, "", turnSize, putBack)
+	t.eachMember(r, MemberAsked, "", 0, func(m *Member, h *Host) {
+		if h.Online && h.Status.BootID == m.BootID {
+			putBack(m, h)
+		} else if h.Want.RebootFrom != "" {
+			t.endOrder(h)
+		}
+	})
 }

@@ -24,16 +24,13 @@ func (w Window) closes(now time.Time) (time.Time, error) {
 	if startErr != nil || endErr != nil || zoneErr != nil || zone == time.Local || start.Equal(end) {
 		return time.Time{}, refuse("%q is not a window: write it like 22:00-05:00 Europe/Berlin", w)
 	}
-	year, month, today := now.In(zone).Date()
-	for day := today - 1; day <= today; day++ {
-		opens := time.Date(year, month, day, start.Hour(), start.Minute(), 0, 0, zone)
-		closes := time.Date(year, month, day, end.Hour(), end.Minute(), 0, 0, zone)
-		if end.Before(start) {
-			closes = closes.AddDate(0, 0, 1)
-		}
-		if !now.Before(opens) && now.Before(closes) {
-			return closes.UTC(), nil
-		}
+	// The clock on the wall decides: where summer time begins or ends, a time of day
+	// may not exist, or may come twice.
+	const day = 24 * 60
+	minutesIn := func(t time.Time) int { return (60*(t.Hour()-start.Hour()) + t.Minute() - start.Minute() + day) % day }
+	var closes time.Time
+	for t := now.Truncate(time.Minute); minutesIn(t.In(zone)) < minutesIn(end); t = closes {
+		closes = t.Add(time.Minute).UTC()
 	}
-	return time.Time{}, nil
+	return closes, nil
 }
