@@ -151,7 +151,7 @@ func (a *Agent) session(ctx context.Context) error {
 	for ctx.Err() == nil {
 		now, uptime := a.Machine.Status(ctx)
 		now.AgentVersion = buildinfo.Version
-		a.orders.apply(ctx, a.Machine, desired, time.Since(receivedAt), now)
+		a.orders.apply(ctx, a.Machine, desired, time.Since(receivedAt), uptime, now)
 		// Samples wait for the manager's first word, so that a refusal does not lose them.
 		if due := a.sample(); due || !proto.Equal(now, sent) || desired != nil && len(a.queue) > 0 {
 			report := &agentpb.Report{Status: now, UptimeSeconds: uint64(uptime.Seconds())}

@@ -13,6 +13,10 @@ import (
 type orders struct {
 	applied   int64
 	rebooting bool
+	rebootErr error // of the last try for this desired state
+
+	desired     *agentpb.DesiredState
+	firstUptime time.Duration // when desired was first seen
 
 	checkIn      string
 	checkedInAt  time.Time
@@ -21,7 +25,12 @@ type orders struct {
 }
 
 // apply works towards desired, which came age ago, and says in status how far it got.
-func (o *orders) apply(ctx context.Context, m Machine, desired *agentpb.DesiredState, age time.Duration, status *agentpb.Status) {
+func (o *orders) apply(ctx context.Context, m Machine, desired *agentpb.DesiredState, age, uptime time.Duration, status *agentpb.Status) {
+	if desired != o.desired {
+		o.desired, o.firstUptime, o.rebootErr = desired, uptime, nil
+	}
+	// The process's clock stands still while the machine sleeps, and the uptime does not.
+	age = max(age, uptime-o.firstUptime)
 	if desired != nil {
 		o.startCheckIn(ctx, m, desired.CheckIn)
 		status.Note = o.reachImage(ctx, m, desired, age, status)
@@ -55,10 +64,13 @@ func (o *orders) reachImage(ctx context.Context, m Machine, desired *agentpb.Des
 	case order.GetBootId() == "" || order.BootId != status.BootId:
 		return fmt.Sprintf("runs image %q, not %q, and has no order to reboot", status.ImageVersion, desired.ImageVersion)
 	case uint64(age.Milliseconds()) >= order.WithinMs:
+		if o.rebootErr != nil {
+			return "could not reboot in time: " + o.rebootErr.Error()
+		}
 		return "was held up until the window for its reboot closed"
 	default:
-		if err := m.Reboot(ctx); err != nil {
-			return "cannot reboot: " + err.Error()
+		if o.rebootErr = m.Reboot(ctx); o.rebootErr != nil {
+			return "cannot reboot: " + o.rebootErr.Error()
 		}
 		o.rebooting = true
 	}

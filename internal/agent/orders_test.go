@@ -46,11 +46,23 @@ func TestOrders(t *testing.T) {
 		m, status := &counting{refusal: c.refusal}, &agentpb.Status{BootId: "this", ImageVersion: "A"}
 		c.desired.Generation = 7
 		for range 3 {
-			o.apply(t.Context(), m, c.desired, c.age, status)
+			o.apply(t.Context(), m, c.desired, c.age, time.Hour, status)
 		}
 		if m.reboots != c.reboots || m.checkIns != c.checkIns || !strings.Contains(status.Note, c.note) || (status.AppliedGeneration == 7) != (c.note == "") {
 			t.Errorf("%s: %+v, %v", name, m, status)
 		}
+	}
+}
+
+func TestAnOrderLapsesWhileTheMachineSleeps(t *testing.T) {
+	var o orders
+	m, status := &counting{refusal: errors.New("render holds an inhibitor")}, &agentpb.Status{BootId: "this", ImageVersion: "A"}
+	desired := &agentpb.DesiredState{ImageVersion: "B", Reboot: &agentpb.Reboot{BootId: "this", WithinMs: 60_000}}
+	o.apply(t.Context(), m, desired, 0, time.Hour, status)
+	m.refusal = nil
+	o.apply(t.Context(), m, desired, time.Second, 9*time.Hour, status)
+	if m.reboots != 1 || !strings.Contains(status.Note, "render") {
+		t.Fatalf("%d tries, and the note %q", m.reboots, status.Note)
 	}
 }
 
