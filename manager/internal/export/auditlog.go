@@ -18,16 +18,14 @@ import (
 // AuditLog appends to Path, which may be rotated by renaming it at any time.
 type AuditLog struct {
 	Path string
-	// Bookmark is the file that holds the last ID written. Each replica has its own.
+	// Bookmark is the file that holds the last event written. Each replica has its own.
 	Bookmark string
 }
 
 // Sync appends the events that are new.
 func (a AuditLog) Sync(ctx context.Context, st *store.Store) error {
-	var last int64
-	if saved, err := os.ReadFile(a.Bookmark); err == nil {
-		_ = json.Unmarshal(saved, &last) // a damaged bookmark costs only repeats
-	} else if !errors.Is(err, fs.ErrNotExist) {
+	last, err := a.resume(ctx, st)
+	if err != nil {
 		return err
 	}
 	for {
@@ -38,12 +36,29 @@ func (a AuditLog) Sync(ctx context.Context, st *store.Store) error {
 		if err := a.append(events); err != nil {
 			return err
 		}
-		last = events[len(events)-1].ID
-		saved, _ := json.Marshal(last)
+		newest := events[len(events)-1]
+		saved, _ := json.Marshal(newest)
 		if err := atomicfile.Write(a.Bookmark, saved, 0o600); err != nil {
 			return err
 		}
+		last = newest.ID
 	}
+}
+
+// resume returns the ID of the last event written, or 0 if the store does not have
+// that event: a restored database gives the same IDs to other events.
+func (a AuditLog) resume(ctx context.Context, st *store.Store) (int64, error) {
+	saved, err := os.ReadFile(a.Bookmark)
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return 0, err
+	}
+	var last store.Event
+	_ = json.Unmarshal(saved, &last) // a damaged bookmark costs only repeats
+	found, _, err := st.Events(ctx, store.EventQuery{Before: last.ID + 1, Limit: 1})
+	if err != nil || len(found) == 0 || found[0].ID != last.ID || !found[0].Time.Equal(last.Time) {
+		return 0, err
+	}
+	return last.ID, nil
 }
 
 func (a AuditLog) append(events []*store.Event) error {
