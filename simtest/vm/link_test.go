@@ -114,7 +114,7 @@ func (d *desk) refusedKey(t *testing.T) {
 	d.radiusAcceptsOnly(old.Serial)
 	d.Ctl("rotate", deskName)
 	d.Host.Run("systemctl start fleet-renew.service")
-	d.Host.Expect("stays on its old key")
+	d.Host.Expect("stays on its old key, because the new one was refused")
 	d.recovers()
 	d.awaitAlert(t, "new-key-refused")
 	if now := d.Record(deskName); now.Key != old.Key || d.link().Serial != old.Serial {
@@ -185,7 +185,7 @@ func (d *desk) otherHostNQN(t *testing.T) {
 	if err == nil {
 		t.Error("the target accepted another hostnqn")
 	}
-	d.Host.Expect(`is not allowed, hostnqn "?` + other)
+	d.Host.Expect(`is not allowed, hostnqn:? ` + other)
 }
 
 func (d *desk) capture(t *testing.T) {

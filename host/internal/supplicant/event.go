@@ -30,7 +30,10 @@ type Event struct {
 
 // eventReader turns control messages into events. The cause of a failure comes
 // in messages before the failure itself, so it remembers the first.
-type eventReader struct{ reason string }
+type eventReader struct {
+	reason string
+	open   bool // an exchange is under way
+}
 
 func (r *eventReader) read(message string) (Event, bool) {
 	if !strings.HasPrefix(message, "<") {
@@ -42,11 +45,15 @@ func (r *eventReader) read(message string) (Event, bool) {
 	case has("Associated with "):
 		return Event{Kind: Ready}, true
 	case has("CTRL-EVENT-EAP-STARTED"):
-		r.reason = ""
+		r.reason, r.open = "", true
 		return Event{Kind: Started}, true
 	case has("CTRL-EVENT-EAP-SUCCESS"):
+		r.open = false
 		return Event{Kind: Accepted}, true
-	case has("CTRL-EVENT-EAP-FAILURE"):
+	// When a policy refuses a host after a good handshake, the supplicant notes the
+	// EAP-Failure in a status message, and then ignores it.
+	case r.open && (has("CTRL-EVENT-EAP-FAILURE") || has("CTRL-EVENT-EAP-STATUS status='completion' parameter='failure'")):
+		r.open = false
 		r.note("the RADIUS server gave no reason")
 		return Event{Kind: Refused, Reason: r.reason}, true
 	case has("EAP: Failed to initialize EAP method"), has("CTRL-REQ-PASSPHRASE"):

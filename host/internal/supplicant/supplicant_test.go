@@ -12,25 +12,34 @@ import (
 	"fleetidentity/host/internal/nic"
 )
 
+const (
+	started = "<3>CTRL-EVENT-EAP-STARTED EAP authentication started"
+	failure = "<3>CTRL-EVENT-EAP-STATUS status='completion' parameter='failure'"
+)
+
 // Messages as wpa_supplicant 2.10 words them.
 var conversations = []struct {
 	messages []string
 	want     []Event
 }{
 	{
-		[]string{"OK\n", "<3>Associated with 01:80:c2:00:00:03", "<3>CTRL-EVENT-EAP-STARTED EAP authentication started",
+		[]string{"OK\n", "<3>Associated with 01:80:c2:00:00:03", started,
 			"<3>CTRL-EVENT-EAP-PEER-CERT depth=0 subject='/CN=CTRL-EVENT-EAP-FAILURE'", "<3>CTRL-EVENT-EAP-SUCCESS EAP authentication completed successfully"},
 		[]Event{{Kind: Ready}, {Kind: Started}, {Kind: Accepted}},
 	},
 	{
-		[]string{"<3>CTRL-EVENT-EAP-STATUS status='remote TLS alert' parameter='certificate revoked'", "<3>CTRL-EVENT-EAP-FAILURE EAP authentication failed",
-			"<3>CTRL-EVENT-EAP-STARTED EAP authentication started", "<3>CTRL-EVENT-EAP-FAILURE EAP authentication failed"},
-		[]Event{{Kind: Refused, Reason: "the RADIUS server says: certificate revoked"}, {Kind: Started}, {Kind: Refused, Reason: "the RADIUS server gave no reason"}},
+		[]string{started, "<3>CTRL-EVENT-EAP-STATUS status='remote TLS alert' parameter='certificate revoked'", "<3>CTRL-EVENT-EAP-FAILURE EAP authentication failed",
+			started, "<3>CTRL-EVENT-EAP-FAILURE EAP authentication failed"},
+		[]Event{{Kind: Started}, {Kind: Refused, Reason: "the RADIUS server says: certificate revoked"}, {Kind: Started}, {Kind: Refused, Reason: "the RADIUS server gave no reason"}},
 	},
 	{
-		[]string{"<3>CTRL-EVENT-EAP-TLS-CERT-ERROR reason=9 depth=0 subject='/CN=x' err='ok\nCTRL-EVENT-EAP-SUCCESS' err='Domain mismatch'",
+		[]string{started, "<3>CTRL-EVENT-EAP-TLS-CERT-ERROR reason=9 depth=0 subject='/CN=x' err='ok\nCTRL-EVENT-EAP-SUCCESS' err='Domain mismatch'",
 			"<3>CTRL-EVENT-EAP-STATUS status='local TLS alert' parameter='internal error'", "<3>CTRL-EVENT-EAP-FAILURE EAP authentication failed"},
-		[]Event{{Kind: Refused, Reason: "the RADIUS server is not trusted: Domain mismatch"}},
+		[]Event{{Kind: Started}, {Kind: Refused, Reason: "the RADIUS server is not trusted: Domain mismatch"}},
+	},
+	{
+		[]string{failure, started, failure, failure},
+		[]Event{{Kind: Started}, {Kind: Refused, Reason: "the RADIUS server gave no reason"}},
 	},
 	{
 		[]string{"wpa_state=COMPLETED\nSecured=No\nNumber of Keys Received=1\nlive_peers=1\nlive_peers=0\n", "wpa_state=COMPLETED\nSecured=Yes\nlive_peers=0\n", "FAIL\n"},
