@@ -11,7 +11,9 @@ import (
 	"io"
 	"net/http"
 	"net/url"
+	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 	"sync"
 	"time"
@@ -24,6 +26,7 @@ const (
 	// MaxBuffered is about 50 MB: eight hours of 500 hosts.
 	MaxBuffered = 250_000
 	maxBatch    = 5000
+	maxPause    = time.Hour
 )
 
 // Config says where to write. With Org it is the version 2 API.
@@ -40,6 +43,9 @@ type Writer struct {
 	url    string
 	client *http.Client
 	batch  int
+	// While InfluxDB has asked for a pause, Flush repeats its answer.
+	pausedUntil time.Time
+	pausedFor   error
 
 	mu      sync.Mutex
 	lines   [][]byte
@@ -97,33 +103,56 @@ func (w *Writer) Backlog() (waiting int, dropped int64) {
 
 // Flush sends all that waits. Sending a point twice is harmless: it overwrites itself.
 func (w *Writer) Flush(ctx context.Context) error {
-	for {
-		w.mu.Lock()
-		n := min(len(w.lines), w.batch)
-		batch := slices.Clone(w.lines[:n])
-		clear(w.lines[:n])
-		w.lines = w.lines[n:]
-		w.mu.Unlock()
-		if n == 0 {
-			return nil
-		}
-		code, err := w.post(ctx, bytes.Join(batch, nil))
-		if err == nil {
-			continue
-		}
-		w.mu.Lock()
-		if code == http.StatusBadRequest || code == http.StatusUnprocessableEntity {
-			w.dropped += int64(n) // would be refused again, such as for being too old
-		} else {
-			w.lines = append(batch, w.lines...)
-			w.trim()
-		}
-		w.mu.Unlock()
-		if code != http.StatusRequestEntityTooLarge || n == 1 {
+	if time.Now().Before(w.pausedUntil) {
+		return w.pausedFor
+	}
+	var refused error
+	for batch := w.take(); len(batch) > 0; batch = w.take() {
+		switch code, err := w.post(ctx, bytes.Join(batch, nil)); {
+		case err == nil:
+		case code == http.StatusRequestEntityTooLarge && len(batch) > 1:
+			w.batch = len(batch) / 2
+			w.putBack(batch)
+		case code == http.StatusBadRequest || code == http.StatusUnprocessableEntity || code == http.StatusRequestEntityTooLarge:
+			// The points are at fault, such as for being too old, and would be refused again.
+			w.drop(len(batch), err)
+			refused = err
+		default:
+			// An outage, or a token or bucket that an admin can put right.
+			w.putBack(batch)
 			return err
 		}
-		w.batch = n / 2
 	}
+	return refused
+}
+
+func (w *Writer) take() [][]byte {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	n := min(len(w.lines), w.batch)
+	batch := slices.Clone(w.lines[:n])
+	clear(w.lines[:n])
+	w.lines = w.lines[n:]
+	return batch
+}
+
+func (w *Writer) putBack(batch [][]byte) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.lines = append(batch, w.lines...)
+	w.trim()
+}
+
+// In a partial write InfluxDB keeps the good points, and says how many it has not.
+var partialWrite = regexp.MustCompile(`partial write.* dropped=([1-9]\d{0,3})\b`)
+
+func (w *Writer) drop(n int, refusal error) {
+	if found := partialWrite.FindStringSubmatch(refusal.Error()); found != nil {
+		n, _ = strconv.Atoi(found[1])
+	}
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.dropped += int64(n)
 }
 
 func (w *Writer) post(ctx context.Context, body []byte) (code int, err error) {
@@ -146,5 +175,9 @@ func (w *Writer) post(ctx context.Context, body []byte) (code int, err error) {
 		return resp.StatusCode, nil
 	}
 	reason, _ := io.ReadAll(io.LimitReader(resp.Body, 1024))
-	return resp.StatusCode, fmt.Errorf("InfluxDB answered %s: %s", resp.Status, protocol.Clean(string(reason)))
+	err = fmt.Errorf("InfluxDB answered %s: %s", resp.Status, protocol.Clean(string(reason)))
+	if pause, unreadable := time.ParseDuration(resp.Header.Get("Retry-After") + "s"); unreadable == nil {
+		w.pausedUntil, w.pausedFor = time.Now().Add(min(pause, maxPause)), err
+	}
+	return resp.StatusCode, err
 }

@@ -59,3 +59,34 @@ func TestVersion2(t *testing.T) {
 	w.Add("id", "", samples(3))
 	flush(http.StatusUnprocessableEntity, 0, 13)
 }
+
+func TestRefusals(t *testing.T) {
+	for name, c := range map[string]struct {
+		status                    int
+		retryAfter, body          string
+		points, requests, waiting int
+		dropped                   int64
+	}{
+		"a pause is kept":            {status: 429, retryAfter: "600", points: 3, requests: 1, waiting: 3},
+		"an outage is retried":       {status: 503, points: 3, requests: 2, waiting: 3},
+		"bad points hold up no more": {status: 400, points: 10_001, requests: 3, dropped: 10_001},
+		"one point is too large":     {status: 413, points: 1, requests: 1, dropped: 1},
+		"a partial write":            {status: 422, body: `{"message":"partial write: points beyond retention policy dropped=2"}`, points: 9, requests: 1, dropped: 2},
+	} {
+		requests := 0
+		server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			requests++
+			_, _ = io.Copy(io.Discard, r.Body)
+			w.Header().Set("Retry-After", c.retryAfter)
+			http.Error(w, c.body, c.status)
+		}))
+		w, err := influx.New(influx.Config{URL: server.URL, Org: "org", Bucket: "fleet"})
+		storetest.Must(t, err)
+		w.Add("id", "ws", samples(c.points))
+		first, second := w.Flush(t.Context()), w.Flush(t.Context())
+		server.Close()
+		if waiting, dropped := w.Backlog(); first == nil || (second == nil) != (waiting == 0) || requests != c.requests || waiting != c.waiting || dropped != c.dropped {
+			t.Errorf("%s: %d requests, %d wait, %d dropped; %v; %v", name, requests, waiting, dropped, first, second)
+		}
+	}
+}

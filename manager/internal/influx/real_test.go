@@ -13,8 +13,10 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
 	"fleetidentity/manager/internal/influx"
+	"fleetidentity/manager/internal/store"
 	"fleetidentity/manager/internal/store/storetest"
 	"fleetidentity/simtest/await"
 )
@@ -65,5 +67,13 @@ auth-enabled = true
 	got := query(`SELECT count(cpu), mean(cpu), max(rx) FROM fleet_host GROUP BY "name"`)
 	if !strings.Contains(got, `"name":"ws 1,x=y/ z/"`) || !strings.Contains(got, ",6000,0.25,1000]") {
 		t.Fatal(got)
+	}
+
+	query("ALTER RETENTION POLICY autogen ON fleet DURATION 520w")
+	w.Add("id", "late", append(samples(2), store.Sample{Time: time.Now()}))
+	err = w.Flush(t.Context())
+	got = query(`SELECT count(cpu) FROM fleet_host WHERE "name" = 'late'`)
+	if waiting, dropped := w.Backlog(); err == nil || waiting != 0 || dropped != 2 || !strings.Contains(got, ",1]") {
+		t.Fatalf("a partial write: %v; %d wait, %d dropped; %s", err, waiting, dropped, got)
 	}
 }
