@@ -17,12 +17,6 @@ import (
 	"fleetidentity/simtest/simhost"
 )
 
-// megabytes reads a figure of /proc/PID/status, such as VmRSS.
-func megabytes(p *rig.Process, field string) float64 {
-	status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", p.PID()))
-	return float64(number(field+`:\s*(\d+)`, string(status))) * 1024 / 1e6
-}
-
 func verdict(met bool) string { return map[bool]string{true: "met", false: "MISSED"}[met] }
 
 // TestBenchmarkAgentMemory hurries the agent through two hours' reports first, so

@@ -9,6 +9,7 @@ import (
 	"io"
 	"math/rand/v2"
 	"net/http"
+	"os"
 	"regexp"
 	"strconv"
 	"sync"
@@ -139,6 +140,7 @@ func (s *site) metric(name string) int {
 type record struct {
 	Serial, State string
 	Online        bool
+	Samples       int `json:"sample_count"`
 	Status        struct {
 		Image, Kernel string
 		CertSerial    string `json:"cert_serial"`
@@ -152,4 +154,10 @@ func (s *site) awaitHost(name, what string, is func(record) bool) (r record) {
 		return err == nil && json.Unmarshal([]byte(out), &r) == nil && is(r)
 	})
 	return r
+}
+
+// megabytes reads a figure of /proc/PID/status, such as VmRSS.
+func megabytes(p *rig.Process, field string) float64 {
+	status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", p.PID()))
+	return float64(number(field+`:\s*(\d+)`, string(status))) * 1024 / 1e6
 }

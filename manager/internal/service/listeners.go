@@ -83,6 +83,7 @@ func (s *Service) serveMetrics() error {
 
 // metrics fails when the database does, so it is also a load balancer's health check.
 func (s *Service) metrics(w http.ResponseWriter, r *http.Request) {
+	_ = http.NewResponseController(w).SetWriteDeadline(time.Now().Add(time.Minute))
 	counts, err := s.store.Counts(r.Context())
 	if err != nil {
 		http.Error(w, "the database does not answer", http.StatusServiceUnavailable)
@@ -115,7 +116,11 @@ func (s *Service) listenHTTP(address string) (net.Listener, error) {
 
 func (s *Service) serveHTTP(listener net.Listener, handler http.Handler) {
 	server := &http.Server{
-		Handler: handler, ReadHeaderTimeout: 10 * time.Second, IdleTimeout: time.Minute, MaxHeaderBytes: 32 << 10,
+		Handler: handler, IdleTimeout: time.Minute, MaxHeaderBytes: 32 << 10,
+		// A handler that wants a body gives it longer. One that nobody reads must not hold its connection.
+		ReadTimeout: 10 * time.Second,
+		// By default each connection could hold megabytes.
+		HTTP2:    &http.HTTP2Config{MaxConcurrentStreams: 16, MaxReadFrameSize: 16 << 10, MaxReceiveBufferPerConnection: 64 << 10, WriteByteTimeout: time.Minute},
 		ErrorLog: slog.NewLogLogger(s.Log.Handler(), slog.LevelDebug),
 	}
 	s.closers = append(s.closers, func() { server.Close() })
