@@ -64,10 +64,10 @@ func (s *Service) startJobs(ctx context.Context) {
 		jobs = append(jobs, job{name: "write the audit log", pause: min(slow, time.Second), alert: store.AlertAuditLog,
 			run: func(ctx context.Context) error { return log.Sync(ctx, s.store) }})
 	}
-	// No job would resolve the alert of a part that has since been switched off.
+	// A part that has been switched off has no fault, and its alert must go.
 	for _, alert := range []string{store.AlertInflux, store.AlertWebhook, store.AlertAuditLog} {
 		if !slices.ContainsFunc(jobs, func(j job) bool { return j.alert == alert }) {
-			_ = s.store.SetAlert(ctx, alert, "")
+			jobs = append(jobs, job{name: "resolve " + alert, pause: slow, leader: true, alert: alert, run: func(context.Context) error { return nil }})
 		}
 	}
 	for _, j := range jobs {
@@ -78,8 +78,11 @@ func (s *Service) startJobs(ctx context.Context) {
 // repeat logs a failure when it begins or changes, not each time it recurs.
 func (s *Service) repeat(ctx context.Context, j job) {
 	var failure string
-	var since time.Time
-	raised := j.alert != "" // the manager's last run may have left it so
+	var since, resolvedAt time.Time
+	owner := s.replica
+	if j.leader {
+		owner = "" // its alert passes to the next leader
+	}
 	for pause := time.Duration(0); ; pause = j.pause {
 		if failure != "" {
 			pause = max(pause, time.Second)
@@ -98,7 +101,11 @@ func (s *Service) repeat(ctx context.Context, j job) {
 			if failure != "" {
 				s.Log.Info("works again", "job", j.name)
 			}
-			failure, raised = "", raised && s.store.SetAlert(ctx, j.alert, "") != nil
+			// Now and then, not once: the alert may be that of a replica that has since died.
+			if failure = ""; j.alert != "" && time.Since(resolvedAt) > store.ReplicaTimeout/2 {
+				resolvedAt = time.Now()
+				_ = s.store.SetReplicaAlert(ctx, owner, j.alert, "")
+			}
 		default:
 			if failure == "" {
 				since = time.Now()
@@ -110,7 +117,8 @@ func (s *Service) repeat(ctx context.Context, j job) {
 			// A broker that is away has an alert of its own.
 			covered := j.alert == store.AlertFeed && errors.Is(err, adminclient.ErrUnreachable)
 			if j.alert != "" && !covered && time.Since(since) >= min(alertAfter, s.ReportInterval) {
-				raised = s.store.SetAlert(ctx, j.alert, failure) == nil || raised
+				resolvedAt = time.Time{}
+				_ = s.store.SetReplicaAlert(ctx, owner, j.alert, failure) // is tried again at the next failure
 			}
 		}
 	}

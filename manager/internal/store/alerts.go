@@ -36,6 +36,7 @@ type Alert struct {
 	HostName string    `json:"host_name,omitempty"`
 	Message  string    `json:"message"`
 	Since    time.Time `json:"since"`
+	Replica  string    `json:"replica,omitempty"` // the one that has the fault, if it is not the fleet's
 }
 
 // Alerts returns a page of open alerts, newest first, and the start of the next or 0.
@@ -47,12 +48,20 @@ func (s *Store) Alerts(ctx context.Context, beforeID int64, limit int) (alerts [
 
 // SetAlert raises an alert about the whole fleet, or resolves it if message is empty.
 func (s *Store) SetAlert(ctx context.Context, kind, message string) error {
-	return s.write(ctx, func(t *txn) { t.fleetAlert(kind, message) })
+	return s.SetReplicaAlert(ctx, "", kind, message)
 }
 
-func (t *txn) fleetAlert(kind, message string) {
-	open := first(docs[Alert](t, `SELECT doc FROM alerts WHERE host_id = '' AND kind = $1`, kind))
-	t.setAlert(open, Alert{Kind: kind, Message: message})
+// SetReplicaAlert is SetAlert for a part that each replica has. While the replica
+// that raised the alert lives, no other can change or resolve it.
+func (s *Store) SetReplicaAlert(ctx context.Context, replica, kind, message string) error {
+	return s.write(ctx, func(t *txn) { t.fleetAlert(Alert{Kind: kind, Message: message, Replica: replica}) })
+}
+
+func (t *txn) fleetAlert(a Alert) {
+	open := first(docs[Alert](t, `SELECT doc FROM alerts WHERE host_id = '' AND kind = $1`, a.Kind))
+	if open == nil || open.Replica == a.Replica || !t.lives(open.Replica) {
+		t.setAlert(open, a)
+	}
 }
 
 // setAlert moves from the open alert, if any, to a, and returns the one then open.

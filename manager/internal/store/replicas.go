@@ -23,6 +23,10 @@ func (s *Store) Heartbeat(ctx context.Context, replica string, mapVersion int64)
 
 func (t *txn) liveSince() int64 { return t.now.Add(-ReplicaTimeout).UnixMilli() }
 
+func (t *txn) lives(replica string) bool {
+	return len(column[int](t, `SELECT 1 FROM replicas WHERE id = $1 AND seen_at > $2`, replica, t.liveSince())) > 0
+}
+
 // Leave says that a replica has stopped. Its hosts stay online until it is reaped,
 // so that a quick restart does not show as an outage.
 func (s *Store) Leave(ctx context.Context, replica string) error {

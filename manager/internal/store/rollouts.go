@@ -27,7 +27,7 @@ const (
 	MemberAsked    = "asked"  // to reboot
 	MemberHealthy  = "healthy"
 	MemberFailed   = "failed"
-	MemberDeferred = "deferred" // off, or its reboot was held up: gets the image at its next boot
+	MemberDeferred = "deferred" // off, or its reboot was held up: gets a proven image at its next boot
 	MemberSkipped  = "skipped"
 )
 
@@ -144,7 +144,7 @@ func (t *txn) setRollout(r *Rollout, state, reason string, e Event) {
 				halted = append(halted, fmt.Sprintf("rollout %d of image %s is halted: %s", other.ID, other.Image, other.Reason))
 			}
 		}
-		t.fleetAlert(AlertRolloutHalted, strings.Join(halted, "; "))
+		t.fleetAlert(Alert{Kind: AlertRolloutHalted, Message: strings.Join(halted, "; ")})
 	}
 }
 

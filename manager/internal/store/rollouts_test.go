@@ -150,7 +150,7 @@ func heldAndAbsentHosts(f *fleet) {
 	f.pass(0)
 	f.pass(store.DefaultTimeout + time.Second) // an inhibitor holds host 0
 	f.expect(id, store.RolloutRunning, "come online", map[string]int{"deferred": 1, "waiting": 2})
-	f.equal("mapped while unproved", f.mapped("B"), []int{0})
+	f.equal("mapped while unproved", f.mapped("B"), []int(nil))
 	f.pass(2 * time.Hour)
 	f.equal("asked again", f.obey(), 1)
 	f.expect(id, store.RolloutDone, "", map[string]int{"healthy": 1, "deferred": 2})

@@ -83,3 +83,14 @@ func bootEventsAreBounded(f *fleet) {
 		f.now = f.now.Add(24 * time.Hour)
 	}
 }
+
+func alertIsItsReplicas(f *fleet) {
+	_, err := f.st.Heartbeat(f.Context(), "failing", store.NoMap)
+	f.must(err)
+	f.must(f.st.SetReplicaAlert(f.Context(), "failing", store.AlertAuditLog, "the disk is full"))
+	f.must(f.st.SetReplicaAlert(f.Context(), "well", store.AlertAuditLog, ""))
+	f.equal("alerts while it lives", f.alerts(), []string{store.AlertAuditLog})
+	f.now = f.now.Add(store.ReplicaTimeout)
+	f.must(f.st.SetReplicaAlert(f.Context(), "well", store.AlertAuditLog, ""))
+	f.equal("alerts once it is dead", f.alerts(), []string(nil))
+}

@@ -47,6 +47,7 @@ var cases = map[string]func(*fleet){
 	"windows follow the wall clock":  windowsFollowTheWallClock,
 	"big rollouts take short turns":  bigRolloutsTakeShortTurns,
 	"boot events are bounded":        bootEventsAreBounded,
+	"an alert is its replica's":      alertIsItsReplicas,
 	"old faults are not the image's": oldFaultsAreExcused,
 }
 

@@ -189,8 +189,13 @@ func (t *txn) judge(r *Rollout, m *Member, h *Host, waited time.Duration) {
 	case !rebooted && h.Online && h.LastSeen.Sub(m.Since) > r.Timeout:
 		// Only a report from after the order ran out shows that it stayed up: a host
 		// that hangs in its reboot still looks online for a while.
-		t.endOrder(h)
-		t.setMember(m, MemberDeferred, cmp.Or(h.Status.Note, "did not reboot in time"))
+		if note := cmp.Or(h.Status.Note, "did not reboot in time"); r.Proven {
+			t.endOrder(h)
+			t.setMember(m, MemberDeferred, note)
+		} else {
+			// Nobody would watch its next boot, and busy hosts would pile up on an untried image.
+			t.withdraw(m, h, MemberDeferred, note)
+		}
 	case !rebooted && h.Online:
 	case fault != "" && (late || rebooted && h.Status.Image != r.Image):
 		t.withdraw(m, h, MemberFailed, fault)
