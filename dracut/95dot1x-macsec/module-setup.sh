@@ -110,8 +110,8 @@ install_splash() {
     local fonts=/usr/share/fonts
     inst_multiple plymouthd plymouth
     install_plugins plymouth/{script,label-freetype,details}.so plymouth/renderers/frame-buffer.so
-    inst_simple $fonts/truetype/dejavu/DejaVuSans.ttf $fonts/Plymouth.ttf
-    inst_simple $fonts/truetype/dejavu/DejaVuSansMono-Bold.ttf $fonts/Plymouth-monospace.ttf
+    inst_simple "$(find $fonts -name DejaVuSans.ttf -print -quit)" $fonts/Plymouth.ttf
+    inst_simple "$(find $fonts -name DejaVuSansMono-Bold.ttf -print -quit)" $fonts/Plymouth-monospace.ttf
     local file
     for file in "$moddir"/theme/*; do
         inst_simple "$file" "/usr/share/plymouth/themes/fleet/${file##*/}"

@@ -92,19 +92,20 @@ func TestAlteredUKI(t *testing.T) {
 func TestPairAndClocks(t *testing.T) {
 	site := NewSite(t, Options{Switch: true})
 	host := site.Host
-	production := site.Build("1", Vars{"enrol_mode": "pair"})
+	production := site.Build("1", Vars{"enrol_mode": "pair", "kernel_args": "loglevel=7"})
 	provisioning := production
 	provisioning.UKI = "provision.efi"
 
 	host.Boot(production)
-	host.Expect("cannot enrol")
+	host.Expect("not enrolled.*an image that can enrol")
 	if pending := site.Ctl("pending", "--json"); strings.Contains(pending, "enrol_id") {
 		t.Fatalf("the production image asked to enrol: %s", pending)
 	}
 
-	site.StartBroker("--cert-lifetime", "1m")
+	site.StartBroker("--cert-lifetime", "30s")
 	host.Clock = time.Date(2099, 6, 1, 0, 0, 0, 0, time.UTC)
 	host.Boot(provisioning)
+	host.Expect("setting system clock to 2099")
 	first := site.Approve(host.Process, "desk-7")
 	host.AwaitReboot()
 	holdsCertificateOf(t, site, first)
@@ -114,6 +115,7 @@ func TestPairAndClocks(t *testing.T) {
 	time.Sleep(time.Until(first.NotAfter))
 	host.Clock = time.Unix(0, 0)
 	host.Boot(production)
+	host.Expect("setting system clock to 1970")
 	host.Up()
 	renewed := site.Record("desk-7")
 	if renewed.ID != first.ID || renewed.Key != first.Key || renewed.Serial == first.Serial {

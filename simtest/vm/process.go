@@ -34,6 +34,7 @@ type namespace struct {
 func newNamespace(t *testing.T) *namespace {
 	dir, err := os.MkdirTemp("", "fleet-vm-")
 	check(t, err)
+	check(t, os.Chmod(dir, 0o711)) // lldpd gives up root
 	n := &namespace{t: t, calls: make(chan func()), Dir: dir, Logs: checkout("build/vm", strings.TrimPrefix(t.Name(), "Test"))}
 	check(t, os.RemoveAll(n.Logs))
 	check(t, os.MkdirAll(n.Logs, 0o755))
