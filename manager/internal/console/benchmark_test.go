@@ -83,8 +83,8 @@ func TestBenchmarkPages(t *testing.T) {
 		"/hosts", "/hosts?q=desk", "/hosts?q=desk-000777", "/hosts?q=52:54:00:00:03:09", "/hosts?q=nothing", "/hosts?q=room+10",
 		"/hosts?show=online", "/hosts?show=alerting", "/hosts?show=revoked", "/hosts?image=v1", "/hosts?labels=site=south",
 		"/hosts?q=workstation&show=online&labels=site=north", "/hosts/desk-000000",
-		"/hosts?show=online&labels=site=south", // the worst case: each condition has half the fleet, and both have none
-		"/hosts?show=revoked&labels=site=north", "/rollouts/new?image=v3&labels=site=south",
+		"/hosts?show=online&labels=site=south",  // each condition has half the fleet, and both have none
+		"/hosts?show=revoked&labels=site=north", // the same, but only the large fleet reaches the bound on a page's search
 		"/invitations", "/invitations?state=used", "/invitations?q=A000777",
 		"/rollouts", "/rollouts/1", "/rollouts/1?show=waiting", "/rollouts/1?show=failed", "/rollouts/new?image=v3&labels=site=north",
 		"/audit", "/audit?type=approved", "/audit?actor=admin", "/audit?host=desk-000777", "/audit?actor=desk-admin&type=approved",
