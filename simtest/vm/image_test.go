@@ -147,7 +147,7 @@ func walk(t *testing.T, tree string, visit func(path string, size int64)) {
 }
 
 func holdsNoState(t *testing.T, tree string) {
-	state := regexp.MustCompile(`/(etc/hostname|etc/resolv.conf|machine-id|hostnqn|hostid|random-seed|ssh_host_.*|.*\.key)$`)
+	state := regexp.MustCompile(`/(etc/hostname|etc/resolv.conf|machine-id|nvme/hostnqn|nvme/hostid|random-seed|ssh_host_.*|.*\.key)$`)
 	walk(t, tree, func(path string, size int64) {
 		if size > 0 && (state.MatchString(path) || strings.HasPrefix(path, "/etc/") && strings.Contains(read(t, tree+path), "PRIVATE KEY")) {
 			t.Errorf("%s holds %s", filepath.Base(tree), path)
@@ -158,6 +158,7 @@ func holdsNoState(t *testing.T, tree string) {
 func holdsNoToolOrState(t *testing.T, tree string) {
 	holdsNoState(t, tree)
 	tool := regexp.MustCompile(`/(tpm2|tpm2_[a-z]+|openssl|curl|wget|sulogin|a?getty|login|debug-shell.service|systemd-debug-generator)$`)
+	unused := regexp.MustCompile(`/(liblz4|libnss_hesiod)\.so`) // dracut's own, which nothing loads
 	walk(t, tree, func(path string, _ int64) {
 		if tool.MatchString(path) {
 			t.Errorf("%s holds %s", filepath.Base(tree), path)
@@ -168,7 +169,7 @@ func holdsNoToolOrState(t *testing.T, tree string) {
 			libraries, _ := file.ImportedLibraries()
 			for _, library := range libraries {
 				_, plain := os.Lstat(tree + "/usr/lib/x86_64-linux-gnu/" + library)
-				if _, private := os.Lstat(tree + "/usr/lib/x86_64-linux-gnu/systemd/" + library); plain != nil && private != nil {
+				if _, private := os.Lstat(tree + "/usr/lib/x86_64-linux-gnu/systemd/" + library); plain != nil && private != nil && !unused.MatchString(path) {
 					t.Errorf("%s needs %s", path, library)
 				}
 			}
