@@ -80,6 +80,10 @@ install_commands() {
     mkdir -p "$initdir/etc/fleet"
     echo "${SOURCE_DATE_EPOCH:-$(date +%s)}" > "$initdir/etc/fleet/build-time"
     inst_simple "$moddir/modules-load.conf" /usr/lib/modules-load.d/fleet.conf
+
+    # Ports get the names that they have in the root, for rd.dot1x.interface=.
+    inst_rules 75-net-description.rules 80-net-setup-link.rules
+    inst_multiple "$systemdutildir/network/99-default.link"
 }
 
 install_supplicant() {

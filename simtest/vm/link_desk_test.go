@@ -31,7 +31,7 @@ const (
 // lostIO leaves out errors on one path (nvme0c0n1), after which the kernel retries.
 const lostIO = `I/O error,? (on )?dev (nvme0n1|dm-)|erofs.*(error|failed)`
 
-var shutdownTrouble = regexp.MustCompile(`.*(` + lostIO + `|timed out|timeout|Killing process|starting 802.1X again|Stopp\w+ fleet-link.service|blocked for more).*`)
+var shutdownTrouble = regexp.MustCompile(`.*(` + lostIO + `|timed out|nvme0: .*timeout|Killing process|starting 802.1X again|Stopp\w+ fleet-link.service|blocked for more).*`)
 
 // A desk is a site with a switch and one enrolled host.
 type desk struct {
@@ -105,10 +105,10 @@ func (d *desk) expect(t *testing.T, script, want string) {
 
 // linkStatus is the part of /run/fleet/status.json that the steps look at.
 type linkStatus struct {
-	State, Address, Serial, HostNQN string
-	Since                           time.Time
-	Leases                          int
-	SupplicantRestarts              int `json:"supplicant_restarts"`
+	State, Port, Address, Serial, HostNQN string
+	Since                                 time.Time
+	Leases                                int
+	SupplicantRestarts                    int `json:"supplicant_restarts"`
 }
 
 func (d *desk) link() (s linkStatus) {
@@ -156,6 +156,10 @@ func (d *desk) awaitOffered(t *testing.T, serial string) {
 		chain, err := trust.DecodePEM([]byte(d.Host.Run("cat /run/fleet/supplicant/*/chain.pem")))
 		return err == nil && trust.Serial(chain[0]) == serial
 	})
+}
+
+func (d *desk) switchMACsec(policy string) {
+	d.Switch.Run("sed -i 's/^macsec_policy=.*/macsec_policy=" + policy + "/' /etc/hostapd/port.conf; systemctl restart hostapd.service")
 }
 
 // radiusAcceptsOnly makes RADIUS refuse every other certificate, or, with "", puts

@@ -38,6 +38,8 @@ func TestLink(t *testing.T) {
 		{"Cable", (*desk).cable},
 		{"Crash", (*desk).crashes},
 		{"Expired", (*desk).expired},
+		{"FalseRADIUS", (*desk).falseRADIUS},
+		{"Downgrade", (*desk).downgrade},
 		{"Lease", (*desk).leaseRenews},
 		{"OtherHostNQN", (*desk).otherHostNQN},
 		{"Capture", (*desk).capture},
@@ -57,6 +59,9 @@ func TestLink(t *testing.T) {
 
 // root checks the boot that was made with the broker down.
 func (d *desk) root(t *testing.T) {
+	if s := d.link(); s.Port != "enp0s3" || strings.Contains(d.Host.Output(), "eth0: CTRL-EVENT") {
+		t.Errorf("the port has not had its usual name from the start: %+v", s)
+	}
 	d.expect(t, "cat /etc/nvme/hostnqn /sys/class/nvme/nvme0/hostnqn", d.hostNQN()+"\n"+d.hostNQN())
 	d.expect(t, "cat /etc/nvme/hostid /sys/class/nvme/nvme0/hostid", d.hostUUID()+"\n"+d.hostUUID())
 	d.expect(t, "findmnt -no SOURCE,FSTYPE /", "/dev/mapper/root erofs")
@@ -170,6 +175,27 @@ func (d *desk) expired(t *testing.T) {
 	d.expect(t, "ip -o address show | cut -d' ' -f2 | uniq; ip rule | wc -l", "lo\nmacsec0\n3")
 }
 
+// falseRADIUS gives RADIUS a good certificate of the fleet's CA, for another name.
+func (d *desk) falseRADIUS(t *testing.T) {
+	const dir = "cd /var/lib/fleet/cert/freeradius; "
+	d.Switch.Run(dir + "cp server.pem true.pem; echo '" + read(t, d.path("nginx/server.pem")) + "' >server.pem; systemctl restart freeradius.service")
+	d.Switch.Run("hostapd_cli raw EAPOL_REAUTH " + MAC)
+	d.Host.Expect("The network refused this machine: the RADIUS server is not trusted: Domain mismatch")
+	d.awaitAlert(t, "dot1x-refused")
+	d.Switch.Run(dir + "cat true.pem >server.pem; systemctl restart freeradius.service hostapd.service")
+	d.recovers()
+	Eventually(t, "the alert to clear", func() bool { return d.Record(deskName).Alert == nil })
+}
+
+// downgrade has the switch accept the host without MACsec. The capture shows
+// later that the host sent it nothing.
+func (d *desk) downgrade(*testing.T) {
+	d.switchMACsec("0")
+	d.Host.Expect("did not agree MACsec keys")
+	d.switchMACsec("1")
+	d.recovers()
+}
+
 func (d *desk) leaseRenews(t *testing.T) {
 	before := d.link()
 	Eventually(t, "a DHCP renewal", func() bool { time.Sleep(2 * time.Second); return d.link().Leases > before.Leases })
@@ -211,10 +237,11 @@ func (d *desk) revocation(t *testing.T) {
 	d.Ctl("revoke", deskName, "--reason", "reported stolen")
 	d.Switch.Sync()
 	d.Host.Boot(d.image)
-	d.Host.Expect(`The network refused this machine: .*certificate revoked.*desk-7 was revoked`)
+	d.Host.Expect(`The network refused this machine: .*desk-7 was revoked`)
+	d.Switch.Expect("certificate revoked")
 	d.awaitAlert(t, "dot1x-refused")
 	d.Host.Screenshot("revoked")
-	d.Host.Expect("certificate revoked") // and it tries again
+	d.Host.Expect("CTRL-EVENT-EAP-STARTED") // and it tries again
 	if strings.Contains(d.Host.Output(), "fingerprint:") || strings.TrimSpace(d.Ctl("pending", "--json")) != "[]" {
 		t.Error("a revoked host asked to enrol")
 	}
@@ -238,8 +265,8 @@ func TestPlaintext(t *testing.T) {
 		"No8021X":  d.Image("2", Vars{"kernel_args": linkLog + " rd.dot1x=0"}),
 	}
 	d.Run("sh", "-ec", "nft flush ruleset; echo 1 >/proc/sys/net/ipv4/ip_forward")
-	d.Switch.Run(`ip route add 10.77.1.0/24 via 10.77.0.1
-		sed -i 's/^macsec_policy=.*/macsec_policy=0/' /etc/hostapd/port.conf; systemctl restart hostapd.service`)
+	d.Switch.Run("ip route add 10.77.1.0/24 via 10.77.0.1")
+	d.switchMACsec("0")
 	for name, image := range images {
 		t.Run(name, func(t *testing.T) {
 			d.Host.Boot(image)

@@ -62,6 +62,8 @@ func (k *keeper) tendAddress() {
 	case k.lease == nil && len(k.ports) > 1 && p.session != nil && due(k.since.Add(addressLimit)):
 		k.restart(p, "it gets no address, and another port may")
 		p.hold = after(addressLimit)
+	default:
+		k.on = link // its name may have changed
 	}
 }
 

@@ -64,8 +64,8 @@ type keeper struct {
 
 	links []nic.Link
 	ports []*port
-	// pinned is the MAC address of the port that has carried the root disk, which
-	// is bound to it.
+	// pinned is the MAC address of the port that has carried the root disk. The
+	// others are left to the running system.
 	pinned string
 
 	custody

@@ -85,6 +85,15 @@ func TestLinkComesBack(t *testing.T) {
 	}
 }
 
+func TestRenamedPortKeepsItsLink(t *testing.T) {
+	boot(t, func(w *world) { w.args.Interface, w.args.NoMACsec = "eth1", true }, func(t *testing.T, w *world) {
+		w.reach(status.Up, quick)
+		w.do(func() { w.links[0].Name = "enp0s3" })
+		w.pass(time.Minute)
+		equal(t, "status", []any{w.status.State, w.status.Port, w.status.Interface, w.status.Leases}, []any{status.Up, "enp0s3", "enp0s3", 1})
+	})
+}
+
 func TestLinkComesBackWhileTheTPMIsLocked(t *testing.T) {
 	boot(t, nil, func(t *testing.T, w *world) {
 		w.reach(status.Up, quick)

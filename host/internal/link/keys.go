@@ -154,11 +154,7 @@ func (k *keeper) checkInPreauth() {
 		k.leadUntil, k.checkInAt = after(recoveryLead), time.Time{}
 	}
 	if due(k.checkInAt) {
-		only := k.args.Interface
-		if k.pinned != "" {
-			only = k.pinned
-		}
-		k.network = k.sys.preauth(only)
+		k.network = k.sys.preauth(k.only())
 		e := errand{preauth: k.network, alert: k.complaint}
 		if k.complaint = nil; e.alert == nil {
 			e.alert = k.told

@@ -1,6 +1,7 @@
 package link
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"time"
@@ -93,9 +94,13 @@ func (k *keeper) tendPorts() {
 	}
 }
 
+// only names the one port that may be used, or is "" for any.
+func (k *keeper) only() string { return cmp.Or(k.pinned, k.args.Interface) }
+
 func (k *keeper) followLinks() {
-	wanted := func(l nic.Link) bool { return l.Wired && l.Matches(k.args.Interface) && l.Matches(k.pinned) }
-	same := func(a, b nic.Link) bool { return a.Index == b.Index && a.Name == b.Name }
+	wanted := func(l nic.Link) bool { return l.Wired && l.Matches(k.only()) }
+	// A port is known by its index, because the root's udev may give it another name.
+	same := func(a, b nic.Link) bool { return a.Index == b.Index }
 	k.ports = slices.DeleteFunc(k.ports, func(p *port) bool {
 		gone := !slices.ContainsFunc(k.links, func(l nic.Link) bool { return wanted(l) && same(l, p.Link) })
 		if gone {
@@ -122,7 +127,7 @@ func (k *keeper) followLinks() {
 			k.log.Info("carrier", "port", link.Name, "present", link.Carrier)
 			p.hold, p.failures, p.fault = time.Time{}, 0, nil // someone is at work on the cable
 		}
-		if p.Carrier && !link.Carrier {
+		if p.Carrier && !link.Carrier || p.Name != link.Name && p != k.admitted() {
 			k.end(p)
 		}
 		p.Link = link

@@ -66,10 +66,14 @@ func (h *host) connect(ctx context.Context, s status.Status, way errand, try int
 	if err != nil {
 		return fmt.Errorf("cannot find the storage target: %w", err)
 	}
-	device, err := rootdisk.Connect(ctx, rootdisk.Target{
+	target := rootdisk.Target{
 		Address: netip.AddrPortFrom(ips[(try-1)%len(ips)], uint16(port)), Subsystem: h.args.Subsystem,
-		HostNQN: s.HostNQN, HostID: nqn.HostID(s.HostID), Interface: s.Interface,
-	})
+		HostNQN: s.HostNQN, HostID: nqn.HostID(s.HostID),
+	}
+	if s.MACsec { // a physical port's name may yet change, and binding to it protects nothing
+		target.Interface = secureName
+	}
+	device, err := rootdisk.Connect(ctx, target)
 	if err == nil {
 		h.log.Info("root", "state", "connected", "device", device)
 		err = rootdisk.Verity{RootHash: h.args.RootHash, HashOffset: h.args.HashOffset}.Open(device)

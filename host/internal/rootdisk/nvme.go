@@ -26,16 +26,20 @@ type Target struct {
 	Subsystem string
 	HostNQN   string
 	HostID    string
-	// Interface is the only one that the connection may ever use. The kernel
-	// looks it up by name at each reconnection, and waits while it is missing.
+	// Interface, if set, is the only one that the connection may ever use. The
+	// kernel looks it up by name at each reconnection, and waits while it is missing.
 	Interface string
 }
 
 // options never lets the kernel give up: while the link is down I/O waits, and
 // none fails.
 func (t Target) options() string {
-	return fmt.Sprintf("transport=tcp,traddr=%s,trsvcid=%d,nqn=%s,hostnqn=%s,hostid=%s,host_iface=%s,ctrl_loss_tmo=-1,reconnect_delay=1,nr_io_queues=4",
-		t.Address.Addr(), t.Address.Port(), t.Subsystem, t.HostNQN, t.HostID, t.Interface)
+	options := fmt.Sprintf("transport=tcp,traddr=%s,trsvcid=%d,nqn=%s,hostnqn=%s,hostid=%s,ctrl_loss_tmo=-1,reconnect_delay=1,nr_io_queues=4",
+		t.Address.Addr(), t.Address.Port(), t.Subsystem, t.HostNQN, t.HostID)
+	if t.Interface != "" {
+		options += ",host_iface=" + t.Interface
+	}
+	return options
 }
 
 // Connect returns the block device of the subsystem's first namespace.
