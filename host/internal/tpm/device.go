@@ -18,8 +18,10 @@ const (
 	// slowestCommand covers making an RSA key, and so also waiting for the lock.
 	slowestCommand = 2 * time.Minute
 	maxResponse    = 4096
-	versionFile    = "/sys/class/tpm/tpm0/tpm_version_major"
 )
+
+// sysfs has a folder tpmN for each chip. Only a test changes it.
+var sysfs = "/sys/class/tpm"
 
 // device is an open, locked character device or socket.
 type device struct {
@@ -33,17 +35,15 @@ func (t *TPM) open() (*device, error) {
 	var err error
 	start := time.Now()
 	persist(max(t.Wait, t.patience()), func() bool {
-		d, err = openDevice(path)
+		if d, err = openDevice(path); absent(err) && isTPM12(path) {
+			err = ErrTPM12
+		}
 		return !errors.Is(err, syscall.EBUSY) && !errors.Is(err, syscall.EINTR) && (!absent(err) || time.Since(start) >= t.Wait)
 	})
 	switch {
 	case err == nil:
 		return d, nil
 	case absent(err):
-		// The kernel offers no resource manager for a TPM 1.2.
-		if version, _ := os.ReadFile(versionFile); path == DefaultPath && string(version) == "1\n" {
-			return nil, ErrTPM12
-		}
 		return nil, fmt.Errorf("%w (%w)", ErrNoTPM, err)
 	case errors.Is(err, fs.ErrPermission):
 		return nil, fmt.Errorf("%w (%w)", ErrPermission, err)
@@ -51,6 +51,13 @@ func (t *TPM) open() (*device, error) {
 		return nil, fmt.Errorf("%w (%w)", ErrBusy, err)
 	}
 	return nil, err
+}
+
+// isTPM12 reports whether path names the resource manager of a TPM 1.2, for which the kernel makes none.
+func isTPM12(path string) bool {
+	number, managed := strings.CutPrefix(filepath.Base(path), "tpmrm")
+	version, _ := os.ReadFile(filepath.Join(sysfs, "tpm"+number, "tpm_version_major"))
+	return managed && string(version) == "1\n"
 }
 
 func absent(err error) bool {

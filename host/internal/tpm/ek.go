@@ -1,6 +1,7 @@
 package tpm
 
 import (
+	"bytes"
 	"crypto/sha256"
 	"crypto/x509"
 	"encoding/hex"
@@ -23,6 +24,8 @@ const (
 
 	// maxChain keeps the evidence well inside protocol.MaxBody.
 	maxChain = 16 << 10
+	// maxCredential is twice what an RSA-2048 EK needs, and fits any TPM's command buffer.
+	maxCredential = 768
 )
 
 // EK is the TPM's endorsement key. Nothing about it is stored by us.
@@ -44,7 +47,7 @@ type EK struct {
 // EK picks the same key every time: the RSA one if NV has a certificate for it,
 // well formed or not, else the P-256 one. A TPM that refuses gives [ErrNoEK].
 func (t *TPM) EK() (*EK, error) {
-	ek := &EK{tpm: t}
+	ek := &EK{tpm: t, Kind: "P-256", template: tpm2.ECCEKTemplate}
 	if err := t.Do(ek.read); err != nil {
 		return nil, err
 	}
@@ -59,27 +62,80 @@ func (ek *EK) read(s *Session) error {
 	if err != nil {
 		return err
 	}
-	var index, persisted tpm2.TPMHandle
-	ek.template, ek.Kind = tpm2.ECCEKTemplate, "P-256"
-	if slices.Contains(indices, rsaCertificateIndex) {
-		index, persisted, ek.template, ek.Kind = rsaCertificateIndex, rsaEKHandle, tpm2.RSAEKTemplate, "RSA-2048"
-	} else if slices.Contains(indices, eccCertificateIndex) {
-		index, persisted = eccCertificateIndex, eccEKHandle
-	}
-	if index != 0 {
-		if err := ek.readCertificates(s, index, indices); err != nil {
-			return err
+	for _, index := range []tpm2.TPMHandle{rsaCertificateIndex, eccCertificateIndex} {
+		if !slices.Contains(indices, index) {
+			continue
 		}
-		o, err := s.object(persisted)
+		public, err := s.index(index)
 		if err != nil {
 			return err
 		}
-		if o != nil && o.madeFrom(ek.template) {
-			ek.handle = persisted
-			return ek.describe(o)
+		if public != nil && public.Attributes.Written {
+			return ek.readCertified(s, index, indices)
 		}
 	}
 	return ek.derive(s)
+}
+
+// readCertified finds the key of the certificate at index.
+func (ek *EK) readCertified(s *Session, index tpm2.TPMHandle, indices []tpm2.TPMHandle) error {
+	persisted := tpm2.TPMHandle(eccEKHandle)
+	if index == rsaCertificateIndex {
+		persisted, ek.template, ek.Kind = rsaEKHandle, tpm2.RSAEKTemplate, "RSA-2048"
+	}
+	if err := ek.readCertificates(s, index, indices); err != nil {
+		return err
+	}
+	if err := ek.readTemplate(s, index, indices); err != nil {
+		return err
+	}
+	o, err := s.object(persisted)
+	if err != nil {
+		return err
+	}
+	// Any owner can store any key at that handle, and clearing the TPM removes it. So it
+	// is only a short cut to the certified key, which is found without parsing the certificate.
+	if o != nil && o.madeFrom(ek.template) && bytes.Contains(ek.Certificate, o.unique()) {
+		ek.handle = persisted
+		return ek.describe(o)
+	}
+	return ek.derive(s)
+}
+
+// readTemplate applies the template and the nonce that a vendor may have left in
+// the indices after the certificate's (EK Credential Profile, "Low Range").
+func (ek *EK) readTemplate(s *Session, certificate tpm2.TPMHandle, indices []tpm2.TPMHandle) (err error) {
+	var nonce, template []byte
+	for i, data := range []*[]byte{&nonce, &template} {
+		if index := certificate + 1 + tpm2.TPMHandle(i); slices.Contains(indices, index) {
+			if *data, err = s.vendorIndex(index); err != nil {
+				return err
+			}
+		}
+	}
+	if vendors, err := tpm2.Unmarshal[tpm2.TPMTPublic](template); err == nil && vendors.Type == ek.template.Type {
+		ek.template = *vendors
+	}
+	padded := func(size int) []byte { return append(nonce, make([]byte, size)...)[:size] }
+	switch {
+	case nonce == nil:
+	case ek.template.Type == tpm2.TPMAlgRSA:
+		ek.template.Unique = tpm2.NewTPMUPublicID(tpm2.TPMAlgRSA, &tpm2.TPM2BPublicKeyRSA{Buffer: padded(256)})
+	default:
+		ek.template.Unique = tpm2.NewTPMUPublicID(tpm2.TPMAlgECC, &tpm2.TPMSECCPoint{
+			X: tpm2.TPM2BECCParameter{Buffer: padded(32)}, Y: tpm2.TPM2BECCParameter{Buffer: make([]byte, 32)},
+		})
+	}
+	return nil
+}
+
+// unique returns the modulus, or the x coordinate, of an object that go-tpm could parse.
+func (o *object) unique() []byte {
+	if point, err := o.public.Unique.ECC(); err == nil {
+		return point.X.Buffer
+	}
+	modulus, _ := o.public.Unique.RSA() // the one other type that madeFrom lets through
+	return modulus.Buffer
 }
 
 func (ek *EK) readCertificates(s *Session, index tpm2.TPMHandle, indices []tpm2.TPMHandle) (err error) {
@@ -169,6 +225,10 @@ func (ek *EK) Evidence(k *Key) *protocol.Evidence {
 // Activate returns the secret of a credential, which a TPM releases only if it
 // holds both this EK and k.
 func (ek *EK) Activate(k *Key, credential *protocol.Credential) (secret []byte, err error) {
+	// A credential is not signed, and one that the driver refuses would look like a broken TPM.
+	if size := len(credential.IDObject) + len(credential.EncryptedSecret); size > maxCredential {
+		return nil, fmt.Errorf("%w: the broker's credential of %d bytes is too long", ErrNoEK, size)
+	}
 	err = ek.tpm.Do(func(s *Session) (err error) {
 		slot, err := s.find(k)
 		if err != nil {

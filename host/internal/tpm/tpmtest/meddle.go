@@ -79,6 +79,9 @@ func (c *Chip) Define(index uint32, data []byte, password string) {
 	c.Overwrite(index, 0, data)
 }
 
+// DefineUnwritten makes an index that is not in our layout, and leaves it unwritten.
+func (c *Chip) DefineUnwritten(index uint32) { c.t.Helper(); c.must(nil, c.define(index, 1024, "")) }
+
 // Fill uses up the NV memory, and returns the indices that did it.
 func (c *Chip) Fill() (indices []uint32) {
 	index := uint32(0x01500000)
