@@ -36,7 +36,7 @@ func (c *command) gate(ctx context.Context) error {
 	if enrolled {
 		return nil
 	}
-	if !inInitramfs() {
+	if !c.inInitramfs() {
 		return fmt.Errorf("%w: --initramfs sets the network and the clock and reboots, so it runs only in an initramfs", hostcmd.ErrUsage)
 	}
 	if err == nil {
@@ -50,14 +50,14 @@ func (c *command) gate(ctx context.Context) error {
 	return os.NewSyscallError("reboot", syscall.Reboot(syscall.LINUX_REBOOT_CMD_RESTART))
 }
 
-func inInitramfs() bool {
-	_, err := os.Stat("/etc/initrd-release")
+func (c *command) inInitramfs() bool {
+	_, err := os.Stat(c.InitrdRelease)
 	return err == nil
 }
 
 // showFailure puts on the screen why the gate stays shut, a bad kernel argument included.
 func (c *command) showFailure(err error) {
-	if c.initramfs && inInitramfs() {
+	if c.initramfs && c.inInitramfs() {
 		splash.System(c.Name()).Show(splash.Screen{State: err.Error(), Problem: true})
 	}
 }

@@ -229,3 +229,12 @@ func TestMistakes(t *testing.T) {
 	m.run("fleet-enrol status --handle 0x81000200", 0, "no-certificate")
 	m.run("fleet-enrol --handle 0x81000200", 0, "enrolled")
 }
+
+// Were the guard gone, the missing bundle would end the run before it touched the network.
+func TestGateRefusesOutsideAnInitramfs(t *testing.T) {
+	m := newMachine(t)
+	m.run("fleet-enrol --initramfs --ca DIR/none", hostcmd.ExitUsage, "runs only in an initramfs")
+	if len(m.chip.Persistent())+len(m.chip.Indices()) > 0 {
+		t.Error("the TPM was changed")
+	}
+}

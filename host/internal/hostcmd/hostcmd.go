@@ -73,11 +73,13 @@ type System struct {
 	Out, Err   io.Writer
 	LinkStatus string // fleet-link's status file
 	WakeLink   func() error
+	// InitrdRelease is a file that exists only in an initramfs.
+	InitrdRelease string
 }
 
 // Machine returns the real system.
 func Machine() System {
-	return System{Out: os.Stdout, Err: os.Stderr, LinkStatus: status.Path, WakeLink: status.Wake}
+	return System{Out: os.Stdout, Err: os.Stderr, LinkStatus: status.Path, WakeLink: status.Wake, InitrdRelease: "/etc/initrd-release"}
 }
 
 // Command is one run of a host command.
