@@ -2,6 +2,7 @@ package issuer
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"crypto/ecdsa"
 	"crypto/rand"
@@ -11,9 +12,11 @@ import (
 	"encoding/base64"
 	"encoding/json"
 	"encoding/pem"
+	"errors"
 	"fmt"
 	"io"
 	"net/http"
+	"net/url"
 	"slices"
 	"strings"
 	"time"
@@ -28,6 +31,11 @@ import (
 const (
 	HostProvisioner   = "fleet-host"
 	ServerProvisioner = "fleet-server"
+)
+
+const (
+	maxHostCertificate = 1024 // a host's NV index
+	hostURISize        = 66   // the extension, and what a serial and a signature vary by
 )
 
 // StepCAConfig is the content of [StepCAFile].
@@ -89,6 +97,14 @@ func (s *stepCA) Sign(ctx context.Context, r Request) (*x509.Certificate, error)
 		!bytes.Equal(leaf.RawSubjectPublicKeyInfo, r.CSR.RawSubjectPublicKeyInfo) || leaf.CheckSignatureFrom(s.cert) != nil {
 		return nil, fmt.Errorf("step-ca signed something other than was asked; run fleetctl ca step-ca to set up its provisioners")
 	}
+	// A host's first certificate lacks the URI that each renewal adds, so it must leave room for it.
+	size := len(leaf.Raw)
+	if r.URI == "" {
+		size += hostURISize
+	}
+	if len(r.ServerNames) == 0 && size > maxHostCertificate {
+		return nil, fmt.Errorf("step-ca's certificates for this host would take %d bytes, and its TPM holds %d: give the host a shorter name, or step-ca an EC key", size, maxHostCertificate)
+	}
 	return leaf, nil
 }
 
@@ -102,9 +118,11 @@ func (s *stepCA) CRL(ctx context.Context, _ time.Time, revoked []x509.Revocation
 	for _, serial := range missing {
 		ott := s.token(HostProvisioner, "/1.0/revoke", object{"sub": serial})
 		// "Already revoked" is an error too, so only the list can tell success.
-		if _, failed := s.call(ctx, http.MethodPost, "/1.0/revoke", object{"serial": serial, "ott": ott, "passive": true}); failed != nil {
-			err = failed
+		_, failed := s.call(ctx, http.MethodPost, "/1.0/revoke", object{"serial": serial, "ott": ott, "passive": true})
+		if errors.As(failed, new(*url.Error)) {
+			return der, failed // no answer: each further serial could cost another time-out
 		}
+		err = cmp.Or(failed, err)
 	}
 	der, missing, failed := s.compare(ctx, revoked)
 	if failed == nil && len(missing) > 0 {
@@ -120,6 +138,10 @@ func (s *stepCA) compare(ctx context.Context, revoked []x509.RevocationListEntry
 	list, err := x509.ParseRevocationList(der)
 	if err != nil {
 		return nil, nil, fmt.Errorf("step-ca's CRL: %w", err)
+	}
+	// step-ca signs with whatever intermediate it has now, and RADIUS would refuse every host over such a list.
+	if err := list.CheckSignatureFrom(s.cert); err != nil {
+		return nil, nil, fmt.Errorf("step-ca's CRL is not signed by this CA's issuing certificate: %w", err)
 	}
 	listed := map[string]bool{}
 	for _, entry := range list.RevokedCertificateEntries {

@@ -8,6 +8,7 @@ package stepconfig
 import (
 	"bytes"
 	"crypto/ecdsa"
+	"crypto/rsa"
 	"crypto/x509"
 	"encoding/base64"
 	"encoding/json"
@@ -110,6 +111,9 @@ func Chain(text []byte) ([]*x509.Certificate, error) {
 	first := bundle.Certificates[0]
 	if usage := x509.KeyUsageCertSign | x509.KeyUsageCRLSign; !first.IsCA || first.KeyUsage&usage != usage {
 		return nil, fmt.Errorf("%s may not sign both certificates and CRLs", first.Subject)
+	}
+	if key, ok := first.PublicKey.(*rsa.PublicKey); ok && key.N.BitLen() > 3072 {
+		return nil, fmt.Errorf("%s has an RSA key of %d bits, whose certificates do not fit a host's TPM; use an EC key, or at most 3072 bits", first.Subject, key.N.BitLen())
 	}
 	chains, err := first.Verify(x509.VerifyOptions{Roots: bundle.Roots, Intermediates: bundle.Intermediates, KeyUsages: []x509.ExtKeyUsage{x509.ExtKeyUsageAny}})
 	if err != nil {
