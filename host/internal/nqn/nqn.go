@@ -14,7 +14,8 @@ import (
 // DefaultPrefix is the prefix of an image that sets none.
 const DefaultPrefix = "nqn.2026-01.internal.fleet"
 
-const maxLength = 223 // bytes
+// maxLength is in bytes. The specification allows one more, which Linux refuses.
+const maxLength = 222
 
 // Host returns the hostnqn of a host ID.
 func Host(prefix, hostID string) string { return prefix + ":host-" + hostID }

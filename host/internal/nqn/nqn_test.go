@@ -18,8 +18,8 @@ func TestCheck(t *testing.T) {
 		stem + "nvme:nvm-subsystem-sn-d78432":                                  true,
 		"nqn.2014-08.org.nvmexpress:uuid:f81d4fae-7dec-11d0-a765-00a0c91e6bf6": true,
 		stem + "bücher": true,
-		stem + strings.Repeat("a", 223-len(stem)): true,
-		stem + strings.Repeat("a", 224-len(stem)): false,
+		stem + strings.Repeat("a", 222-len(stem)): true,
+		stem + strings.Repeat("a", 223-len(stem)): false,
 		stem + "a,hostid=1":                       false,
 		stem + "a\n":                              false,
 		"iqn.2014-08.com.example:a":               false,
@@ -33,7 +33,7 @@ func TestCheck(t *testing.T) {
 			t.Errorf("Check(%q) = %v", name, err)
 		}
 	}
-	room := 223 - len(":host-") - 32 - len(stem)
+	room := 222 - len(":host-") - 32 - len(stem)
 	for prefix, good := range map[string]bool{
 		DefaultPrefix: true, stem + strings.Repeat("a", room): true, stem + strings.Repeat("a", room+1): false,
 		"nqn.2014-08.org.nvmexpress": false, "nqn.2014-08.": false,
