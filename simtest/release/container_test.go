@@ -3,6 +3,7 @@
 package release
 
 import (
+	"context"
 	"fmt"
 	"io/fs"
 	"os"
@@ -76,6 +77,18 @@ func boot(t *testing.T) *container {
 	return c
 }
 
+// reboot restarts all of user space, once. It is asked for and watched from outside:
+// systemd stops every process on its way down, and nsenter would stay stopped.
+func (c *container) reboot() {
+	c.t.Helper()
+	run(c.t, "", "bash", "-c", "kill -s RTMIN+7 "+c.init)
+	eventually(c.t, "systemd's restart", func() (string, bool) {
+		args, _ := os.ReadFile("/proc/" + c.init + "/cmdline")
+		return string(args), strings.Contains(string(args), "--switched-root")
+	})
+	c.until(`systemctl is-active multi-user.target; test -z "$(systemctl list-jobs --no-legend)"`)
+}
+
 // newCgroup makes one below the test's own. Whatever is in it dies with the test.
 func newCgroup(t *testing.T) *os.File {
 	self, err := os.ReadFile("/proc/self/cgroup")
@@ -119,9 +132,13 @@ func eventually(t *testing.T, what string, attempt func() (said string, done boo
 // try runs a script as root in a login shell, in /root. Going through systemd-run
 // keeps it within the container's capabilities.
 func (c *container) try(script string) (string, error) {
-	out, err := exec.Command("nsenter", "--all", "--target", c.init, "systemd-run", "--quiet", "--wait", "--pipe", "--collect",
-		"--expand-environment=no", "--uid=root", "--working-directory=/root", "--description=test", "--property=RuntimeMaxSec=300",
-		"bash", "--login", "-c", "set -eo pipefail\n"+script).CombinedOutput()
+	ctx, cancel := context.WithTimeout(context.Background(), patience)
+	defer cancel()
+	cmd := exec.CommandContext(ctx, "nsenter", "--all", "--target", c.init, "systemd-run", "--quiet", "--wait", "--pipe", "--collect",
+		"--expand-environment=no", "--uid=root", "--working-directory=/root", "--description=test",
+		"bash", "--login", "-c", "set -eo pipefail\n"+script)
+	cmd.WaitDelay = patience
+	out, err := cmd.CombinedOutput()
 	return string(out), err
 }
 

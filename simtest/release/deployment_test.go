@@ -56,8 +56,7 @@ func deploy(t *testing.T, source string, p *page) *site {
 	s.run("stat -c %a /var/backups/fleet-*", `\A600\n600\n\z`)
 
 	// All of it comes back by itself.
-	_, _ = s.try("systemctl soft-reboot") // which may end this script first
-	s.until(`test "$(systemctl show --value -p SoftRebootsCount)" = 1; systemctl is-active multi-user.target; test -z "$(systemctl list-jobs --no-legend)"`)
+	s.reboot()
 	s.run("for unit in fleet-{broker,step-ca,manager} fleet-sync-{crl,cert@nginx,cert@freeradius}.timer nginx dnsmasq; do systemctl is-active $unit; done")
 	s.first.powerOn()
 	s.run(s.first.renew(), "^renewed: studio-1")
