@@ -66,7 +66,7 @@ func (r *Registry) stranger(key string, der []byte) error {
 	}
 	h.LastSeen = r.now()
 	r.strays[key] = h
-	return cmp.Or(r.noticeLoss(h), protocol.Errorf(protocol.CodeUnknownHost, "the broker has lost this host's record; an admin must run: fleetctl adopt %s", h.ID))
+	return cmp.Or(r.noticeLoss(h), protocol.Errorf(protocol.CodeUnknownHost, "the broker has lost this host's record; an admin must replay the feed, or else run: fleetctl adopt %s", h.ID))
 }
 
 // recoverLost learns a newer certificate than the journal has, so that a revocation covers it.
