@@ -117,7 +117,7 @@ func (d *desk) timeBoot(name, args string) (lengths []time.Duration) {
 		"-chardev", "socket,id=tpm,path="+m.dir+"/socket.ctrl", "-tpmdev", "emulator,id=tpm,chardev=tpm", "-device", "tpm-crb,tpmdev=tpm",
 		"-netdev", "tap,id=cable,ifname=desk7,script=no,downscript=no", "-device", "virtio-net-pci,id=nic,netdev=cable,romfile=,mac="+MAC)
 	m.Cable(false)
-	m.Expect("state=no-carrier")
+	m.Expect("Waiting for a network cable")
 	time.Sleep(5 * time.Second) // a real port negotiates for about 3 s; and udev finishes
 	m.Cable(true)
 	last := time.Now()

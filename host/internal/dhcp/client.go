@@ -28,6 +28,8 @@ type Client struct {
 	// Apply receives each new or renewed lease, and nil when the lease is lost.
 	Apply func(*Lease)
 	Log   *slog.Logger
+	// Recheck, if set, says that the interface may now be on another network.
+	Recheck <-chan struct{}
 
 	open func(nic.Link) (wire, error)
 	now  func() time.Duration
@@ -124,7 +126,14 @@ func (c *Client) confirm(ctx context.Context, lease *Lease) *Lease {
 
 // extend goes through the states BOUND, RENEWING and REBINDING.
 func (c *Client) extend(ctx context.Context, lease *Lease) *Lease {
-	c.sleepUntil(ctx, lease.renew)
+	for ctx.Err() == nil && c.now() < lease.renew {
+		select {
+		case <-ctx.Done():
+		case <-c.Recheck:
+			return c.confirm(ctx, lease)
+		case <-time.After(min(lease.renew-c.now(), nap)):
+		}
+	}
 	for ctx.Err() == nil && c.now() < lease.expiry {
 		to, end := lease.Server, lease.rebind
 		if c.now() >= lease.rebind || !usable(to) {

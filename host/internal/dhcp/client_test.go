@@ -30,6 +30,7 @@ type segment struct {
 	asleep  time.Duration // spent in suspend
 	serve   func(m *dhcpv4.DHCPv4, state string) []*dhcpv4.DHCPv4
 	replies chan *dhcpv4.DHCPv4
+	recheck chan struct{}
 	story   []string // what the client did, and at which second
 }
 
@@ -79,7 +80,7 @@ func (s *segment) keep(lease *Lease, d time.Duration) *Lease {
 	ctx, cancel := context.WithTimeout(context.Background(), d)
 	defer cancel()
 	c := Client{
-		Link: nic.Link{MAC: net.HardwareAddr{2, 0, 0, 0, 0, 1}}, Log: slog.New(slog.DiscardHandler), now: s.now,
+		Link: nic.Link{MAC: net.HardwareAddr{2, 0, 0, 0, 0, 1}}, Log: slog.New(slog.DiscardHandler), now: s.now, Recheck: s.recheck,
 		open:  func(nic.Link) (wire, error) { return s, nil },
 		Apply: func(l *Lease) { s.note(map[bool]string{true: "lost", false: "bound"}[l == nil]) },
 	}
@@ -143,6 +144,11 @@ func TestClient(t *testing.T) {
 			time.AfterFunc(time.Second, func() { s.mu.Lock(); s.asleep = 1000 * time.Second; s.mu.Unlock() })
 			s.keep(nil, 9*time.Second)
 		}, start + " lost@1005 discover@1005 select@1005 bound@1005"},
+		"moved to another VLAN": {refuse("reboot"), func(s *segment) {
+			s.recheck = make(chan struct{})
+			time.AfterFunc(7*time.Second, func() { s.recheck <- struct{}{} })
+			s.keep(nil, 9*time.Second)
+		}, start + " reboot@7 lost@7 discover@7 select@7 bound@7"},
 		"rapid commit": {func(m *dhcpv4.DHCPv4, _ string) messages {
 			return answer(m, dhcpv4.WithMessageType(dhcpv4.MessageTypeAck), dhcpv4.WithGeneric(dhcpv4.OptionRapidCommit, nil))
 		}, run(1), "discover@0 bound@0"},

@@ -14,11 +14,12 @@ const addressLimit = 70 * time.Second
 
 // address is the keeper's DHCP on the link that carries the root disk.
 type address struct {
-	client *task
-	on     nic.Link
-	lease  *dhcp.Lease // in force
-	last   *dhcp.Lease // of the last client, for the next to resume
-	since  time.Time   // when the wait for a lease began
+	client  *task
+	on      nic.Link
+	recheck chan struct{}
+	lease   *dhcp.Lease // in force
+	last    *dhcp.Lease // of the last client, for the next to resume
+	since   time.Time   // when the wait for a lease began
 
 	// Without 802.1X, a probe finds the port that leads to the storage target.
 	probe    *task
@@ -54,10 +55,11 @@ func (k *keeper) tendAddress() {
 		k.leavePreauth()
 		k.probe.stop()
 		k.probe, k.on, k.since = nil, link, time.Now()
-		last := k.last
+		last, recheck := k.last, make(chan struct{}, 1)
+		k.recheck = recheck
 		k.client = k.spawn(func(ctx context.Context, post func(func())) {
 			// dropAddress waits for this write before anything reads it.
-			k.last = k.sys.lease(ctx, link, last, func(lease *dhcp.Lease) { post(func() { k.leased(p, lease) }) })
+			k.last = k.sys.lease(ctx, link, last, recheck, func(lease *dhcp.Lease) { post(func() { k.leased(p, lease) }) })
 		})
 	case k.lease == nil && len(k.ports) > 1 && p.session != nil && due(k.since.Add(addressLimit)):
 		k.restart(p, "it gets no address, and another port may")
@@ -72,6 +74,14 @@ func (k *keeper) leased(p *port, lease *dhcp.Lease) {
 	if lease != nil {
 		k.report.Leases++
 		k.pinned = p.MAC.String()
+	}
+}
+
+// recheckAddress follows a re-authentication, which can move the port to another VLAN.
+func (k *keeper) recheckAddress() {
+	select {
+	case k.recheck <- struct{}{}:
+	default:
 	}
 }
 

@@ -183,7 +183,7 @@ func (w *world) publish(s status.Status) {
 
 func (w *world) show(s splash.Screen) { w.screen = s }
 
-func (w *world) lease(ctx context.Context, link nic.Link, _ *dhcp.Lease, report func(*dhcp.Lease)) *dhcp.Lease {
+func (w *world) lease(ctx context.Context, link nic.Link, _ *dhcp.Lease, _ <-chan struct{}, report func(*dhcp.Lease)) *dhcp.Lease {
 	lease, answers := &dhcp.Lease{Addr: netip.MustParsePrefix("192.0.2.7/24")}, false
 	w.do(func() {
 		if !link.Encrypts && !w.args.NoMACsec && !w.args.NoDot1X {

@@ -120,7 +120,7 @@ func (h *host) supplicant(port nic.Link, c supplicant.Credentials, report func(s
 
 func (h *host) preauth(only string) network { return preauth.Start(only, h.log) }
 
-func (h *host) lease(ctx context.Context, link nic.Link, last *dhcp.Lease, report func(*dhcp.Lease)) *dhcp.Lease {
+func (h *host) lease(ctx context.Context, link nic.Link, last *dhcp.Lease, recheck <-chan struct{}, report func(*dhcp.Lease)) *dhcp.Lease {
 	binding := nic.Binding{Link: link}
 	warn := func(err error) {
 		if err != nil {
@@ -131,7 +131,7 @@ func (h *host) lease(ctx context.Context, link nic.Link, last *dhcp.Lease, repor
 		warn(seal(link.Parent))
 	}
 	defer func() { warn(binding.Clear()) }()
-	client := dhcp.Client{Link: link, Log: h.log, Apply: func(lease *dhcp.Lease) {
+	client := dhcp.Client{Link: link, Log: h.log, Recheck: recheck, Apply: func(lease *dhcp.Lease) {
 		if lease == nil {
 			warn(binding.Clear())
 		} else {

@@ -32,7 +32,7 @@ type system interface {
 	removeMACsec(port nic.Link) error
 	supplicant(port nic.Link, c supplicant.Credentials, report func(supplicant.Event)) (process, error)
 	// lease keeps an address on link, and takes it away when ctx ends.
-	lease(ctx context.Context, link nic.Link, last *dhcp.Lease, report func(*dhcp.Lease)) *dhcp.Lease
+	lease(ctx context.Context, link nic.Link, last *dhcp.Lease, recheck <-chan struct{}, report func(*dhcp.Lease)) *dhcp.Lease
 	preauth(only string) network
 	run(ctx context.Context, e errand) outcome
 	publish(status.Status)

@@ -274,8 +274,36 @@ func TestNoReceiptForAnExchangeThatBeganWithTheOldKey(t *testing.T) {
 		w.rotate()
 		w.pass(10 * time.Minute)
 		equal(t, "key", w.tpm.current.keyID, "old")
-		equal(t, "presented", w.processes[1].serial, "1")
 		equal(t, "leases", w.status.Leases, 1)
+		equal(t, "alert", w.status.Alert, nil)
+
+		// The switch, which ignores our requests, re-authenticates by itself.
+		w.do(func() { w.silent[1] = false })
+		_ = w.processes[1].Authenticate()
+		w.pass(time.Second)
+		equal(t, "key", w.tpm.current.keyID, "new")
+	})
+}
+
+func TestLateVerdictIsNotCreditedToAShelvedKey(t *testing.T) {
+	boot(t, func(w *world) { w.broker = brokerUp }, func(t *testing.T, w *world) {
+		w.reach(status.Up, quick)
+		w.do(func() { w.noVerdict = true })
+		w.rotate()
+		w.pass(2 * exchangeLimit)
+		equal(t, "presented", w.processes[1].serial, "1")
+		w.processes[1].say(supplicant.Event{Kind: supplicant.Accepted})
+		w.pass(time.Minute)
+		equal(t, "key", w.tpm.current.keyID, "old")
+	})
+}
+
+func TestExpiredCandidateDoesNotHoldUpAGoodKey(t *testing.T) {
+	boot(t, func(w *world) {
+		w.tpm.candidate = testPair("new", "2")
+		w.tpm.candidate.notAfter = after(-time.Minute)
+	}, func(t *testing.T, w *world) {
+		w.reach(status.Up, quick)
 	})
 }
 

@@ -91,7 +91,7 @@ type custody struct {
 // choice returns the pair to present, or nil while there is none worth trying.
 func (k *keeper) choice() *pair {
 	pair := k.keys.any()
-	if k.keys.candidate != nil && due(k.candidateAt) {
+	if c := k.keys.candidate; c != nil && due(k.candidateAt) && (c.valid() || !pair.valid()) {
 		pair = k.keys.candidate
 	}
 	// A refusal can make a switch ignore the port for a minute, so a certificate

@@ -76,15 +76,22 @@ func exit(err error) int {
 
 func serve(command string) int {
 	display := splash.System("fleet-link")
+	_, noInitramfs := os.Stat("/etc/initrd-release")
+	watched := command == "root" && noInitramfs == nil
+	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM, os.Interrupt)
+	defer stop()
+	if watched {
+		go rebootWhenStuck(ctx, display)
+	}
 	args, err := cmdline.Read()
 	if err == nil {
 		err = complete(args)
 	}
 	if err != nil {
-		if _, noInitramfs := os.Stat("/etc/initrd-release"); noInitramfs == nil {
+		if exit(err); watched {
 			display.Show(problem("This image is built wrongly", err.Error()))
+			<-ctx.Done()
 		}
-		exit(err)
 		return exitUsage
 	}
 	log := slog.New(slog.NewTextHandler(prefixed{splash.Log{Path: display.Console, Level: 5}}, &slog.HandlerOptions{
@@ -95,8 +102,6 @@ func serve(command string) int {
 			return a
 		},
 	}))
-	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM, os.Interrupt)
-	defer stop()
 	h := newHost(args, log, display)
 	if command == "root" {
 		return exit(h.openRoot(ctx))

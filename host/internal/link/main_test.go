@@ -1,10 +1,13 @@
 package link
 
 import (
+	"context"
 	"os"
 	"path/filepath"
 	"strings"
 	"testing"
+	"testing/synctest"
+	"time"
 
 	"fleetidentity/host/internal/cmdline"
 	"fleetidentity/host/internal/status"
@@ -27,6 +30,24 @@ func TestNoCheckIsSkippedForWantOfAnArgument(t *testing.T) {
 	}
 	equal(t, "with all", check(strings.Join(all, " ")), nil)
 	equal(t, "open", check(strings.Join(all[:4], " ")+" rd.dot1x=0"), nil)
+}
+
+func TestStuckBootEndsUnlessARebootWouldDoHarm(t *testing.T) {
+	for want, states := range map[bool][]status.Status{
+		true:  {{}, {State: status.Refused, Port: "eth0"}, {State: status.Up}, {State: status.NoCarrier}},
+		false: {{State: status.NoCarrier, Port: "eth0"}, {State: status.Recovering, Enrolling: true}},
+	} {
+		for _, s := range states {
+			synctest.Test(t, func(t *testing.T) {
+				ctx, cancel := context.WithTimeout(t.Context(), time.Hour)
+				defer cancel()
+				began := time.Now()
+				if got := stuck(ctx, func() status.Status { return s }); got != want || time.Since(began) < 15*time.Minute {
+					t.Errorf("%+v: %v after %v", s, got, time.Since(began))
+				}
+			})
+		}
+	}
 }
 
 func TestStatusCommand(t *testing.T) {

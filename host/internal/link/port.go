@@ -254,6 +254,7 @@ func (k *keeper) accept(p *port, s *session) {
 		}
 	} else {
 		s.reauthenticated = true
+		k.recheckAddress()
 		if s.trying != nil {
 			s.accepted = s.trying
 		}
@@ -315,7 +316,7 @@ func (k *keeper) authenticate(p *port, s *session) {
 			k.fail(p, newFault(alertSilent, "The switch began 802.1X but RADIUS gave no verdict", "Check the RADIUS server."))
 		}
 	case p.Carrier && s.ready:
-		k.ask(p, s)
+		k.ask(p, s, 3*time.Second)
 		if due(s.asking.Add(silenceLimit)) {
 			p.failures++
 			s.asking = after(backoff(p.failures, silenceLimit, 10*time.Minute))
@@ -325,13 +326,13 @@ func (k *keeper) authenticate(p *port, s *session) {
 }
 
 // ask repeats EAPOL-Start, soon at first: a switch may see the link later than we do.
-func (k *keeper) ask(p *port, s *session) {
+func (k *keeper) ask(p *port, s *session, slowest time.Duration) {
 	if s.asking.IsZero() {
 		s.asking = time.Now()
 	}
 	if due(s.nextStart) {
 		s.starts++
-		s.nextStart = after(backoff(s.starts, time.Second, 3*time.Second))
+		s.nextStart = after(backoff(s.starts, time.Second, slowest))
 		if err := s.Authenticate(); err != nil {
 			k.log.Warn("cannot send EAPOL-Start", "port", p.Name, "error", err)
 		}
@@ -343,7 +344,8 @@ func (k *keeper) ask(p *port, s *session) {
 // put to the test at once, because its receipt waits for the verdict.
 func (k *keeper) changePair(p *port, s *session) {
 	if want := k.choice(); want != nil && s.ready && !s.offered.is(want) {
-		s.offered, s.ready, s.asking = want, false, time.Time{}
+		// The supplicant may read the files at any point of an exchange under way.
+		s.offered, s.trying, s.ready, s.starts = want, nil, false, 0
 		if err := s.Use(want.Credentials); err != nil {
 			k.restart(p, err.Error())
 		}
@@ -352,10 +354,11 @@ func (k *keeper) changePair(p *port, s *session) {
 	if !s.ready || s.offered.keyID == s.accepted.keyID {
 		return
 	}
-	if due(s.exchange) {
-		k.ask(p, s)
-	}
-	if k.isCandidate(s.offered) && k.keys.current != nil && !s.asking.IsZero() && due(s.asking.Add(silenceLimit+exchangeLimit)) {
+	switch {
+	case !due(s.exchange):
+	case k.isCandidate(s.trying) && k.keys.current != nil:
 		k.shelveCandidate("got no verdict")
+	default: // a switch that ignores us sees the key at its own next re-authentication
+		k.ask(p, s, time.Hour)
 	}
 }

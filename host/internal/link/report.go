@@ -27,7 +27,7 @@ func (k *keeper) publish() {
 		r.State, r.Since = state, time.Now().UTC()
 		k.log.Info("link", "state", state)
 	}
-	r.Detail, r.Alert = screen.State, k.shelved
+	r.Detail, r.Enrolling, r.Alert = screen.State, screen.Words != "", k.shelved
 	r.Dot1X, r.MACsec = !k.args.NoDot1X, !k.args.NoDot1X && !k.args.NoMACsec
 	if pair := k.keys.any(); pair != nil {
 		r.Name, r.HostID, r.HostNQN = pair.name, pair.hostID, nqn.Host(k.args.NQNPrefix, pair.hostID)

@@ -55,6 +55,10 @@ func Start(only string, log *slog.Logger) *Network {
 	markListed := sync.OnceFunc(func() { close(listed) })
 	n.work.Go(func() {
 		defer markListed()
+		// The kernel applies the stricter of this setting and the port's own.
+		if restore, err := (nic.Link{Name: "all"}).Sysctl("ipv4/rp_filter", "0"); err == nil {
+			defer restore()
+		}
 		if err := nic.Watch(ctx, func(links []nic.Link) { n.follow(links); markListed() }); err != nil {
 			log.Error("pre-auth network stopped", "error", err)
 		}

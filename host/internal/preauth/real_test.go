@@ -33,7 +33,7 @@ func TestRealNetworks(t *testing.T) {
 	}
 	if name := os.Getenv("PREAUTH_CASE"); name != "" {
 		l := &lab{T: t}
-		l.sh("mount --make-rprivate /; mount -t tmpfs tmpfs /run; mount -t sysfs sysfs /sys; ip link set lo up")
+		l.sh("mount --make-rprivate /; mount -t tmpfs tmpfs /run; mount -t sysfs sysfs /sys; ip link set lo up; echo 1 >/proc/sys/net/ipv4/conf/all/rp_filter")
 		cases[name](l)
 		return
 	}

@@ -43,6 +43,8 @@ type Status struct {
 	State   State     `json:"state"`
 	Since   time.Time `json:"since"`            // when State was entered
 	Detail  string    `json:"detail,omitempty"` // the sentence on the screen
+	// Enrolling is set while the screen shows the words of a re-enrolment.
+	Enrolling bool `json:"enrolling,omitempty"`
 	// Dot1X and MACsec say what the image demands, and so what State Up means.
 	Dot1X  bool `json:"dot1x"`
 	MACsec bool `json:"macsec"`

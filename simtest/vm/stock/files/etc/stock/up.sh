@@ -9,7 +9,7 @@ await_carrier() {
 }
 
 until ip link set eth0 up 2>/dev/null; do sleep 0.1; done
-echo "stock: state=no-carrier"
+echo "stock: Waiting for a network cable"
 await_carrier eth0
 OPENSSL_CONF=/etc/stock/openssl.cnf TPM2OPENSSL_TCTI=device:/dev/tpmrm0 \
 	wpa_supplicant -D macsec_linux -i eth0 -c /etc/stock/wpa_supplicant.conf &
