@@ -28,6 +28,9 @@ args=(
 	root=/dev/mapper/root rootfstype=erofs ro quiet
 	# No shell, no way to add a unit from outside, and a new try after a crash.
 	rd.shell=0 rd.emergency=reboot systemd.import_credentials=no panic=10
+	# Otherwise NVMe's worker can spin on a lock whose holder it keeps off the processor,
+	# for long enough to lose MACsec's keys.
+	nvme_tcp.wq_unbound=1
 	"rd.fleet.enrol_url=$BROKER_URL" "rd.fleet.image_version=$IMAGE_VERSION"
 	"rd.fleet.nqn_prefix=$NQN_PREFIX" "rd.fleet.target=$TARGET" "$(<out/root.args)"
 	"rd.dot1x.radius_name=$RADIUS_NAME" ${MANAGER:+"rd.fleet.manager=$MANAGER"} "${@:3}"

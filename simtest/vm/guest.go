@@ -37,7 +37,7 @@ func (s *Site) startGuest(name string, args ...string) *Guest {
 	// With ERMS, Linux clears pages a byte at a time, which takes an emulator half a
 	// minute once the pages have held code, as after switch-root.
 	g.Process = s.Start(name, append([]string{"qemu-system-x86_64", "-nodefaults", "-no-reboot", "-display", "none",
-		"-accel", "tcg", "-cpu", "max,la57=off,erms=off,fsrm=off", "-serial", "stdio", "-qmp", "unix:" + monitor + ",server=on,wait=off",
+		"-accel", "tcg", "-cpu", "max,la57=off,erms=off,fsrm=off,svm=off", "-serial", "stdio", "-qmp", "unix:" + monitor + ",server=on,wait=off",
 		"-chardev", "socket,id=control,server=on,wait=off,path=" + control,
 		"-device", "virtio-serial-pci", "-device", "virtserialport,chardev=control"}, args...)...)
 	g.monitor, g.control = g.connect(monitor), g.connect(control)

@@ -88,10 +88,10 @@ func (s *Site) Build(version string, vars Vars) Image {
 	}
 	maps.Copy(all, vars)
 	all["root_extra"] = extra
-	// Guarding an emulated processor against speculation only costs time, and compiling
-	// BPF can stall it for longer than MACsec's keys live.
+	// Guarding an emulated processor against speculation only costs time, as do
+	// compiling BPF and loading a display driver.
 	all["kernel_args"] = "console=tty0 console=ttyS0 systemd.journald.forward_to_console=1 systemd.show_status=0 mitigations=off " +
-		"lsm=landlock,lockdown,yama sysctl.net.core.bpf_jit_enable=0 systemd.getty_auto=0 " + vars["kernel_args"]
+		"lsm=landlock,lockdown,yama sysctl.net.core.bpf_jit_enable=0 systemd.getty_auto=0 modprobe.blacklist=bochs " + vars["kernel_args"]
 	args := []string{"packer", "build", "-color=false"}
 	for name, value := range all {
 		args = append(args, "-var", name+"="+value)

@@ -3,8 +3,11 @@
 package vm
 
 import (
+	"bufio"
+	"bytes"
 	"crypto/x509"
 	"encoding/asn1"
+	"net"
 	"os"
 	"path/filepath"
 	"time"
@@ -57,7 +60,8 @@ func (m *Machine) Boot(image Image) {
 	}
 	clock := "utc"
 	if !m.Clock.IsZero() {
-		clock = m.Clock.UTC().Format("2006-01-02T15:04:05")
+		// As an offset from the real time, 2099 would overflow in QEMU.
+		clock = m.Clock.UTC().Format("2006-01-02T15:04:05") + ",clock=vm"
 	}
 	m.startTPM("--terminate")
 	m.Guest = s.startGuest("host", "-machine", "q35,smm=on,sata=off", "-m", "1024", "-vga", "std", "-rtc", "base="+clock,
@@ -65,16 +69,41 @@ func (m *Machine) Boot(image Image) {
 		"-global", "driver=cfi.pflash01,property=secure,value=on",
 		"-drive", "if=pflash,format=raw,readonly=on,file="+firmwareCode, "-drive", "if=pflash,format=raw,file="+m.dir+"/vars.fd",
 		"-chardev", "socket,id=tpm,path="+m.dir+"/socket.ctrl", "-tpmdev", "emulator,id=tpm,chardev=tpm", "-device", "tpm-crb,tpmdev=tpm",
-		"-netdev", "tap,id=cable,ifname=desk7,script=no,downscript=no",
+		"-netdev", "tap,id=cable,ifname=desk7,script=no,downscript=no,vnet_hdr=off",
 		"-device", "virtio-net-pci,id=nic,netdev=cable,bootindex=0,romfile=,mac="+MAC,
+		"-gdb", "unix:"+m.dir+"/debugger,server=on,wait=off",
 		"-object", "filter-dump,id=capture,netdev=cable,file="+m.Capture())
 	guest := m.Guest
+	go guest.dropTranslations(m.dir + "/debugger")
 	s.t.Cleanup(func() {
 		if s.t.Failed() && guest.Running() {
 			s.t.Logf("see %s and %s", guest.log, m.Screenshot("failure"))
 		}
 	})
 	s.Logf("power on: %s/%s", image.Version, image.UKI)
+}
+
+// dropTranslations halves the time that the root takes to start. At switch-root the
+// guest reuses the memory of the initramfs, and QEMU 7 is very slow to write where it
+// has translated code. It forgets all translations after a debugger's single step.
+// Only speed depends on this, so errors are ignored.
+func (g *Guest) dropTranslations(debugger string) {
+	for ; g.Running(); time.Sleep(200 * time.Millisecond) {
+		if log, _ := os.ReadFile(g.log); !bytes.Contains(log[min(g.start, len(log)):], []byte("Switching root")) {
+			continue
+		}
+		conn, err := net.Dial("unix", debugger)
+		if err != nil {
+			return
+		}
+		defer conn.Close()
+		answers := bufio.NewReader(conn)
+		for _, packet := range []string{"", "+$s#73", "+$D#44"} { // attach, step, detach
+			_, _ = conn.Write([]byte(packet))
+			_, _ = answers.ReadString('#')
+		}
+		return
+	}
 }
 
 func (m *Machine) startTPM(args ...string) {

@@ -94,7 +94,9 @@ link set uplink up
 route add 10.77.2.0/24 via 10.77.0.2
 `))
 	s.Run("nft", "-f", checkout("deploy/nftables/preauth.nft"))
-	s.Start("lldpd", "lldpd", "-d", "-I", "desk7", "-u", s.path("lldpd.sock"), "-O", write(s.t, s.path("lldpd.conf"),
+	// lldpd changes its user, which cancels the kill that ends the rest. The end of
+	// its PID namespace's first process does not miss it.
+	s.Start("lldpd", "unshare", "--pid", "--kill-child", "sh", "-c", `"$@" & wait`, "sh", "lldpd", "-d", "-I", "desk7", "-u", s.path("lldpd.sock"), "-O", write(s.t, s.path("lldpd.conf"),
 		"configure system hostname floor-2\nconfigure lldp portidsubtype ifname\nconfigure lldp tx-interval 2\n"))
 }
 
