@@ -2,8 +2,10 @@ package tpm
 
 import (
 	"bytes"
+	"crypto"
 	"crypto/sha256"
 	"crypto/x509"
+	"encoding/binary"
 	"encoding/hex"
 	"fmt"
 	"slices"
@@ -40,7 +42,7 @@ type EK struct {
 	name   []byte
 	handle tpm2.TPMHandle // if it is persistent
 	// Otherwise it is loaded from saved: making an RSA key again would take a chip seconds.
-	saved    tpm2.TPMSContext
+	saved    []byte // TPMS_CONTEXT
 	template tpm2.TPMTPublic
 }
 
@@ -95,9 +97,11 @@ func (ek *EK) readCertified(s *Session, index tpm2.TPMHandle, indices []tpm2.TPM
 	}
 	// Any owner can store any key at that handle, and clearing the TPM removes it. So it
 	// is only a short cut to the certified key, which is found without parsing the certificate.
-	if o != nil && o.madeFrom(ek.template) && bytes.Contains(ek.Certificate, o.unique()) {
-		ek.handle = persisted
-		return ek.describe(o)
+	if m := mouldOf(ek.template); o != nil && m.made(o) {
+		if key, _ := m.unique(o); bytes.Contains(ek.Certificate, key) {
+			ek.handle = persisted
+			return ek.describe(o)
+		}
 	}
 	return ek.derive(s)
 }
@@ -127,15 +131,6 @@ func (ek *EK) readTemplate(s *Session, certificate tpm2.TPMHandle, indices []tpm
 		})
 	}
 	return nil
-}
-
-// unique returns the modulus, or the x coordinate, of an object that go-tpm could parse.
-func (o *object) unique() []byte {
-	if point, err := o.public.Unique.ECC(); err == nil {
-		return point.X.Buffer
-	}
-	modulus, _ := o.public.Unique.RSA() // the one other type that madeFrom lets through
-	return modulus.Buffer
 }
 
 func (ek *EK) readCertificates(s *Session, index tpm2.TPMHandle, indices []tpm2.TPMHandle) (err error) {
@@ -187,20 +182,25 @@ func (ek *EK) derive(s *Session) (err error) {
 		return explainEK("making it", err)
 	}
 	defer s.release(rsp.ObjectHandle, &err)
-	saved, err := tpm2.ContextSave{SaveHandle: rsp.ObjectHandle}.Execute(s.wire)
-	if err != nil {
+	if ek.saved, err = s.raw(tpm2.TPMSTNoSessions, tpm2.TPMCCContextSave, appendWords(nil, uint32(rsp.ObjectHandle))); err != nil {
 		return explainEK("saving it", err)
 	}
-	ek.saved = saved.Context
-	public, err := rsp.OutPublic.Contents()
-	if err != nil {
-		return explain("reading the EK", err)
+	return ek.describe(&object{area: rsp.OutPublic.Bytes(), name: rsp.Name.Buffer})
+}
+
+func (ek *EK) publicKey(o *object) (crypto.PublicKey, error) {
+	if ek.template.Type == tpm2.TPMAlgECC {
+		return p256Key(mouldOf(ek.template).unique(o))
 	}
-	return ek.describe(&object{area: rsp.OutPublic.Bytes(), public: public, name: rsp.Name.Buffer})
+	area, err := tpm2.Unmarshal[tpm2.TPMTPublic](o.area)
+	if err != nil {
+		return nil, err
+	}
+	return tpm2.Pub(*area)
 }
 
 func (ek *EK) describe(o *object) error {
-	public, err := publicKey(o.public)
+	public, err := ek.publicKey(o)
 	if err != nil {
 		return fmt.Errorf("%w (%w)", ErrNoEK, err)
 	}
@@ -248,17 +248,20 @@ func (ek *EK) Activate(k *Key, credential *protocol.Credential) (secret []byte, 
 }
 
 func (ek *EK) load(s *Session) (tpm2.TPMHandle, error) {
-	rsp, err := tpm2.ContextLoad{Context: ek.saved}.Execute(s.wire)
+	answer, err := s.raw(tpm2.TPMSTNoSessions, tpm2.TPMCCContextLoad, ek.saved)
 	if refused(err) { // the TPM was reset since
 		if err := ek.derive(s); err != nil {
 			return 0, err
 		}
-		rsp, err = tpm2.ContextLoad{Context: ek.saved}.Execute(s.wire)
+		answer, err = s.raw(tpm2.TPMSTNoSessions, tpm2.TPMCCContextLoad, ek.saved)
+	}
+	if err == nil && len(answer) < 4 {
+		err = errIncomplete
 	}
 	if err != nil {
 		return 0, explainEK("loading it", err)
 	}
-	return rsp.LoadedHandle, nil
+	return tpm2.TPMHandle(binary.BigEndian.Uint32(answer)), nil
 }
 
 func (s *Session) activate(key, ek tpm2.AuthHandle, credential *protocol.Credential) (secret []byte, err error) {

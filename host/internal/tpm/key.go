@@ -29,22 +29,18 @@ type Key struct {
 }
 
 func (t *TPM) newKey(slot Slot, o *object) (*Key, error) {
-	public, err := publicKey(o.public)
+	public, err := p256Key(keyMould().unique(o))
 	if err != nil {
 		return nil, explain("reading the key", err)
 	}
 	spki, err := x509.MarshalPKIXPublicKey(public)
-	return &Key{tpm: t, slot: slot, area: o.area, name: o.name, public: public.(*ecdsa.PublicKey), spki: spki}, err
+	return &Key{tpm: t, slot: slot, area: o.area, name: o.name, public: public, spki: spki}, err
 }
 
-// publicKey reads an RSA or a P-256 key. Some TPMs drop a coordinate's leading zeros.
-func publicKey(area *tpm2.TPMTPublic) (crypto.PublicKey, error) {
-	point, err := area.Unique.ECC()
-	if err != nil {
-		return tpm2.Pub(*area)
-	}
+// p256Key allows for TPMs that drop a coordinate's leading zeros.
+func p256Key(x, y []byte) (*ecdsa.PublicKey, error) {
 	pad := func(b []byte) []byte { return append(make([]byte, max(0, 32-len(b))), b...) }
-	return ecdsa.ParseUncompressedPublicKey(elliptic.P256(), slices.Concat([]byte{4}, pad(point.X.Buffer), pad(point.Y.Buffer)))
+	return ecdsa.ParseUncompressedPublicKey(elliptic.P256(), slices.Concat([]byte{4}, pad(x), pad(y)))
 }
 
 // Public returns an *ecdsa.PublicKey.

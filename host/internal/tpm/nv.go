@@ -72,29 +72,18 @@ func (s *Session) chunk() (int, error) {
 }
 
 // readIndex appends to data until it has size bytes. A refusal is go-tpm's response code.
-//
-// TPM2_NV_Read is spelt out (TPM 2.0 part 3, "TPM2_NV_Read") because go-tpm decodes
-// a buffer by reflection, byte by byte, which would be half the work of a Read.
 func (s *Session) readIndex(auth, index tpm2.TPMHandle, password, data []byte, size, chunk int) ([]byte, error) {
-	const dataStart = headerSize + 4 + 2 // after the sizes of the parameters and of the buffer
-	be := binary.BigEndian
 	for len(data) < size {
 		n := min(chunk, size-len(data))
-		command := be.AppendUint16(nil, uint16(tpm2.TPMSTSessions))
-		for _, word := range []int{35 + len(password), int(tpm2.TPMCCNVRead), int(auth), int(index), 9 + len(password), int(tpm2.TPMRSPW)} {
-			command = be.AppendUint32(command, uint32(word))
-		}
-		command = append(be.AppendUint16(append(command, 0, 0, 0), uint16(len(password))), password...) // no nonce, no attributes
-		response, err := s.wire.Send(be.AppendUint16(be.AppendUint16(command, uint16(n)), uint16(len(data))))
-		switch {
-		case err != nil:
+		answer, err := s.rawNV(tpm2.TPMCCNVRead, auth, index, password, binary.BigEndian.AppendUint16(nil, uint16(n)), len(data))
+		if err != nil {
 			return nil, err
-		case responseCode(response) != tpm2.TPMRCSuccess:
-			return nil, responseCode(response)
-		case len(response) < dataStart+n || int(be.Uint16(response[dataStart-2:])) != n:
-			return nil, errors.New("the answer is incomplete")
 		}
-		data = append(data, response[dataStart:dataStart+n]...)
+		part, _ := cutSized(answer)
+		if len(part) != n {
+			return nil, errIncomplete
+		}
+		data = append(data, part...)
 	}
 	return data, nil
 }
@@ -171,10 +160,9 @@ func (s *Session) Write(c Copy, der []byte) error {
 	}
 	padded := make([]byte, MaxCertificate)
 	copy(padded, der)
-	index := open(c.index())
 	for at := 0; at < len(padded); at += chunk {
-		data := tpm2.TPM2BMaxNVBuffer{Buffer: padded[at:min(at+chunk, len(padded))]}
-		if _, err := (tpm2.NVWrite{AuthHandle: index, NVIndex: index, Data: data, Offset: uint16(at)}).Execute(s.wire); err != nil {
+		data := appendSized(nil, padded[at:min(at+chunk, len(padded))])
+		if _, err := s.rawNV(tpm2.TPMCCNVWrite, c.index(), c.index(), nil, data, at); err != nil {
 			return explain("writing the certificate", err)
 		}
 	}

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"slices"
+	"sync"
 
 	"github.com/google/go-tpm/tpm2"
 )
@@ -41,16 +42,18 @@ func (s *Session) parentHandle() tpm2.TPMHandle { return tpm2.TPMHandle(s.tpm.ha
 
 // object is the public side of something in the TPM.
 type object struct {
-	area            []byte
-	public          *tpm2.TPMTPublic // nil if go-tpm cannot parse it
+	area            []byte // TPMT_PUBLIC
 	name, qualified []byte
 }
 
 // object returns nil if, and only if, the TPM says that the handle is empty.
 func (s *Session) object(handle tpm2.TPMHandle) (*object, error) {
-	rsp, err := tpm2.ReadPublic{ObjectHandle: handle}.Execute(s.wire)
-	if err == nil && len(rsp.QualifiedName.Buffer) == 0 {
-		err = errors.New("the answer is incomplete")
+	var o object
+	answer, err := s.raw(tpm2.TPMSTNoSessions, tpm2.TPMCCReadPublic, appendWords(nil, uint32(handle)))
+	o.area, answer = cutSized(answer)
+	o.name, answer = cutSized(answer)
+	if o.qualified, _ = cutSized(answer); err == nil && len(o.qualified) == 0 {
+		err = errIncomplete
 	}
 	switch {
 	case errors.Is(err, tpm2.TPMRCHandle):
@@ -63,16 +66,35 @@ func (s *Session) object(handle tpm2.TPMHandle) (*object, error) {
 	case err != nil:
 		return nil, explain(fmt.Sprintf("reading %#x", uint32(handle)), err)
 	}
-	public, _ := rsp.OutPublic.Contents()
-	return &object{rsp.OutPublic.Bytes(), public, rsp.Name.Buffer, rsp.QualifiedName.Buffer}, nil
+	return &o, nil
 }
 
-func (o *object) madeFrom(template tpm2.TPMTPublic) bool {
-	if o.public == nil || o.public.Type != template.Type {
-		return false
+// A mould is the start that the public areas of all the keys from one template
+// share. Only their last field, the public key, is not part of it.
+type mould []byte
+
+var (
+	keyMould    = sync.OnceValue(func() mould { return mouldOf(keyTemplate()) })
+	parentMould = sync.OnceValue(func() mould { return mouldOf(parentTemplate()) })
+)
+
+// mouldOf takes an RSA or an ECC template.
+func mouldOf(template tpm2.TPMTPublic) mould {
+	template.Unique = tpm2.TPMUPublicID{}
+	area, empty := tpm2.Marshal(template), 4 // the sizes of x and y
+	if template.Type == tpm2.TPMAlgRSA {
+		empty = 2
 	}
-	template.Unique = o.public.Unique
-	return bytes.Equal(tpm2.Marshal(template), o.area)
+	return area[:len(area)-empty]
+}
+
+func (m mould) made(o *object) bool { return bytes.HasPrefix(o.area, m) }
+
+// unique returns the coordinates, or else the modulus, of an object that m made.
+func (m mould) unique(o *object) (x, y []byte) {
+	x, rest := cutSized(o.area[min(len(m), len(o.area)):])
+	y, _ = cutSized(rest)
+	return x, y
 }
 
 // qualify returns the qualified name of a child (TPM 2.0 part 1, "Qualified Name").
@@ -89,7 +111,7 @@ func (s *Session) parent() ([]byte, error) {
 	if o == nil {
 		return nil, err
 	}
-	if !o.madeFrom(parentTemplate()) || !bytes.Equal(o.qualified, qualify(ownerName(), o.name)) {
+	if !parentMould().made(o) || !bytes.Equal(o.qualified, qualify(ownerName(), o.name)) {
 		return nil, foreignObject(s.parentHandle())
 	}
 	return o.qualified, nil
@@ -102,7 +124,7 @@ func (s *Session) key(slot Slot, parent []byte) (*Key, error) {
 	if o == nil {
 		return nil, err
 	}
-	if !o.madeFrom(keyTemplate()) || parent != nil && !bytes.Equal(o.qualified, qualify(parent, o.name)) {
+	if !keyMould().made(o) || parent != nil && !bytes.Equal(o.qualified, qualify(parent, o.name)) {
 		return nil, foreignObject(s.handle(slot))
 	}
 	return s.tpm.newKey(slot, o)
@@ -190,10 +212,6 @@ func (s *Session) CopyKey(k *Key) (*Key, error) {
 }
 
 func (s *Session) install(area tpm2.TPM2BPublic, private tpm2.TPM2BPrivate, slot Slot) (_ *Key, err error) {
-	public, err := area.Contents()
-	if err != nil {
-		return nil, explain("reading the key", err)
-	}
 	rsp, err := tpm2.Load{ParentHandle: open(s.parentHandle()), InPublic: area, InPrivate: private}.Execute(s.wire)
 	if err != nil {
 		return nil, explain("loading the key", err)
@@ -202,7 +220,7 @@ func (s *Session) install(area tpm2.TPM2BPublic, private tpm2.TPM2BPrivate, slot
 	if err := s.evictControl("storing the key", rsp.ObjectHandle, s.handle(slot)); err != nil {
 		return nil, err
 	}
-	return s.tpm.newKey(slot, &object{area: area.Bytes(), public: public, name: rsp.Name.Buffer})
+	return s.tpm.newKey(slot, &object{area: area.Bytes(), name: rsp.Name.Buffer})
 }
 
 // RemoveKey empties the slot of k, which is of this session. It is the only

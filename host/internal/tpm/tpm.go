@@ -12,6 +12,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
 	"time"
 
@@ -199,34 +200,38 @@ func (s *Session) release(handle tpm2.TPMHandle, err *error) {
 	}
 }
 
+// capability returns the list that TPM2_GetCapability gives, of up to count items of width words each.
+func (s *Session) capability(doing string, kind tpm2.TPMCap, first, count uint32, width int) ([]uint32, error) {
+	const listStart = 1 + 4 + 4 // after moreData, the capability and the count
+	answer, err := s.raw(tpm2.TPMSTNoSessions, tpm2.TPMCCGetCapability, appendWords(nil, uint32(kind), first, count))
+	if err == nil && (len(answer) < listStart || len(answer)-listStart != 4*width*int(binary.BigEndian.Uint32(answer[listStart-4:]))) {
+		err = errIncomplete
+	}
+	if err != nil {
+		return nil, explain(doing, err)
+	}
+	words := make([]uint32, (len(answer)-listStart)/4)
+	_, err = binary.Decode(answer[listStart:], binary.BigEndian, words)
+	return words, err
+}
+
 // handles lists the handles of first's type, from first up.
-func (s *Session) handles(first tpm2.TPMHandle) ([]tpm2.TPMHandle, error) {
-	rsp, err := tpm2.GetCapability{Capability: tpm2.TPMCapHandles, Property: uint32(first), PropertyCount: 64}.Execute(s.wire)
-	if err != nil {
-		return nil, explain("listing handles", err)
+func (s *Session) handles(first tpm2.TPMHandle) (handles []tpm2.TPMHandle, err error) {
+	words, err := s.capability("listing handles", tpm2.TPMCapHandles, uint32(first), 64, 1)
+	for _, word := range words {
+		handles = append(handles, tpm2.TPMHandle(word))
 	}
-	list, err := rsp.CapabilityData.Data.Handles()
-	if err != nil {
-		return nil, explain("listing handles", err)
-	}
-	return list.Handle, nil
+	return handles, err
 }
 
 // properties returns the properties from first to last, which are of one group.
 func (s *Session) properties(first, last tpm2.TPMPT) (map[tpm2.TPMPT]uint32, error) {
-	rsp, err := tpm2.GetCapability{Capability: tpm2.TPMCapTPMProperties, Property: uint32(first), PropertyCount: uint32(last-first) + 1}.Execute(s.wire)
-	if err != nil {
-		return nil, explain("reading properties", err)
-	}
-	list, err := rsp.CapabilityData.Data.TPMProperties()
-	if err != nil {
-		return nil, explain("reading properties", err)
-	}
+	words, err := s.capability("reading properties", tpm2.TPMCapTPMProperties, uint32(first), uint32(last-first)+1, 2)
 	values := map[tpm2.TPMPT]uint32{}
-	for _, p := range list.TPMProperty {
-		values[p.Property] = p.Value
+	for pair := range slices.Chunk(words, 2) {
+		values[tpm2.TPMPT(pair[0])] = pair[1]
 	}
-	return values, nil
+	return values, err
 }
 
 // open returns handle with its empty password. go-tpm insists on a name, though
