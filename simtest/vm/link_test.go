@@ -240,8 +240,8 @@ func (d *desk) revocation(t *testing.T) {
 	d.Host.Expect(`The network refused this machine: .*desk-7 was revoked`)
 	d.Switch.Expect("certificate revoked")
 	d.awaitAlert(t, "dot1x-refused")
-	d.Host.Screenshot("revoked")
 	d.Host.Expect("CTRL-EVENT-EAP-STARTED") // and it tries again
+	d.Host.Screenshot("revoked")
 	if strings.Contains(d.Host.Output(), "fingerprint:") || strings.TrimSpace(d.Ctl("pending", "--json")) != "[]" {
 		t.Error("a revoked host asked to enrol")
 	}

@@ -42,6 +42,9 @@ func (k *keeper) publish() {
 	if !reflect.DeepEqual(*r, k.shown.status) {
 		k.sys.publish(*r)
 	}
+	if screen.Problem && screen.Device == "" && r.MAC != "" { // for whoever reads it out over the phone
+		screen.Device = strings.TrimSpace("MAC " + r.MAC + "   " + r.Name)
+	}
 	if screen != k.shown.screen {
 		k.sys.show(screen)
 	}
