@@ -31,7 +31,7 @@ func TestShow(t *testing.T) {
 		for conn, err := plymouth.Accept(); err == nil; conn, err = plymouth.Accept() {
 			message, _ := bufio.NewReader(conn).ReadString(0)
 			got <- message
-			io.WriteString(conn, "\x06")
+			_, _ = io.WriteString(conn, "\x06")
 			conn.Close()
 		}
 	}()
