@@ -28,12 +28,12 @@ install-dracut:
 # Each variable of packer/fleet.pkr.hcl can be given in capitals, or in a file: VARS=site.pkrvars.hcl.
 UKI_VARIABLES = BROKER_URL CA_CHAIN SIGNING_KEY SIGNING_CERT TARGET SPLASH ENROL_MODE RADIUS_NAME NQN_PREFIX \
 	IMAGE_VERSION MANAGER ROOT_TREE ROOT_EXTRA NIC_DRIVERS KERNEL_ARGS BUILD_TIME BIN OUTPUT
-BUILD_TIME ?= $(or $(SOURCE_DATE_EPOCH),$(shell git log -1 --format=%ct 2>/dev/null),$(shell stat -c %Y go.mod))
+COMMIT_TIME = $(or $(SOURCE_DATE_EPOCH),$(shell git log -1 --format=%ct 2>/dev/null),$(shell stat -c %Y go.mod))
 quote = '$(subst ','\'',$1)'
 
 uki: build-host image-packages
 	$(if $(VARS),,$(foreach v,BROKER_URL CA_CHAIN SIGNING_KEY SIGNING_CERT,$(if $($v),,$(error $v is not set; see docs/image.md))))
-	CHECKPOINT_DISABLE=1 packer build -color=false $(if $(VARS),-var-file=$(call quote,$(VARS))) \
+	CHECKPOINT_DISABLE=1 PKR_VAR_build_time=$(COMMIT_TIME) packer build -color=false $(if $(VARS),-var-file=$(call quote,$(VARS))) \
 		$(foreach v,$(UKI_VARIABLES),$(if $($v),-var $(shell echo $v | tr A-Z a-z)=$(call quote,$($v)))) packer/fleet.pkr.hcl
 
 image-packages:

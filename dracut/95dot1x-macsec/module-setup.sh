@@ -122,5 +122,7 @@ install_splash() {
     done
     mkdir -p "$initdir/etc/plymouth"
     printf '[Daemon]\nTheme=fleet\nShowDelay=0\n' > "$initdir/etc/plymouth/plymouthd.conf"
+    # In case dracut's module is in this initramfs too.
+    find "$initdir/usr" \( -path '*/plymouth/renderers/drm.so' -o -path '*/initrd-switch-root.target.wants/plymouth-*' \) -delete
     enable_unit "$moddir/plymouth-start.service" sysinit.target
 }

@@ -4,6 +4,7 @@ package vm
 
 import (
 	"crypto/x509"
+	"fmt"
 	"image/png"
 	"os"
 	"strings"
@@ -92,8 +93,13 @@ func TestAlteredUKI(t *testing.T) {
 func TestPairAndClocks(t *testing.T) {
 	site := NewSite(t, Options{Switch: true})
 	host := site.Host
-	production := site.Build("1", Vars{"enrol_mode": "pair", "kernel_args": "loglevel=7"})
-	provisioning := production
+	// The firmware takes its clock's year to be from 1998 to 2097, and systemd corrects a
+	// wild one by itself. This argument gets past both.
+	pairAt := func(year int) Image {
+		clock := time.Date(year, 6, 1, 0, 0, 0, 0, time.UTC).UnixMicro()
+		return site.Build(fmt.Sprint(year), Vars{"enrol_mode": "pair", "kernel_args": fmt.Sprint("loglevel=7 systemd.clock_usec=", clock)})
+	}
+	production, provisioning := pairAt(1970), pairAt(2099)
 	provisioning.UKI = "provision.efi"
 
 	host.Boot(production)
@@ -102,10 +108,9 @@ func TestPairAndClocks(t *testing.T) {
 		t.Fatalf("the production image asked to enrol: %s", pending)
 	}
 
-	site.StartBroker("--cert-lifetime", "30s")
-	host.Clock = time.Date(2099, 6, 1, 0, 0, 0, 0, time.UTC)
+	site.StartBroker("--cert-lifetime", "20s")
 	host.Boot(provisioning)
-	host.Expect("setting system clock to 2099")
+	host.Expect("Set system clock to .*2099")
 	first := site.Approve(host.Process, "desk-7")
 	host.AwaitReboot()
 	holdsCertificateOf(t, site, first)
@@ -113,9 +118,8 @@ func TestPairAndClocks(t *testing.T) {
 	site.StartBroker()
 	site.Switch.Export(production)
 	time.Sleep(time.Until(first.NotAfter))
-	host.Clock = time.Unix(0, 0)
 	host.Boot(production)
-	host.Expect("setting system clock to 1970")
+	host.Expect("Set system clock to .*1970")
 	host.Up()
 	renewed := site.Record("desk-7")
 	if renewed.ID != first.ID || renewed.Key != first.Key || renewed.Serial == first.Serial {

@@ -85,6 +85,9 @@ func TestImage(t *testing.T) {
 		if read(t, tree+"/etc/machine-id") != "of one host" {
 			t.Error("the build changed the site's tree")
 		}
+		if _, args := unpack(t, site, own+"/fleet.efi"); slices.Contains(args, "splash") || !slices.Contains(productionArgs, "splash") {
+			t.Errorf("splash: off gives %q, on gives %q", args, productionArgs)
+		}
 		for _, dir := range []string{own, pair} {
 			root := site.path("root-" + filepath.Base(filepath.Dir(dir)))
 			site.Run("fsck.erofs", "--extract="+root, dir+"/root.img")
@@ -125,7 +128,7 @@ func unpack(t *testing.T, site *Site, uki string) (string, []string) {
 	// dracut's compressed archive, then the site's plain one, which begins with etc.
 	initrd := section(".initrd")
 	second := bytes.LastIndex(initrd, []byte("etc\x00")) - 110
-	tree := site.path(filepath.Base(uki) + ".d")
+	tree := site.path(strings.ReplaceAll(strings.TrimPrefix(uki, site.Dir+"/"), "/", "-"))
 	write(t, tree+".1", string(bytes.TrimRight(initrd[:second], "\x00")))
 	write(t, tree+".2", string(initrd[second:]))
 	site.Run("sh", "-ec", `mkdir "$0"; cd "$0"; zstd -dc <"$0.1" | cpio -id --quiet; cpio -idu --quiet <"$0.2"`, tree)

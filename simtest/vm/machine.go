@@ -24,8 +24,7 @@ const (
 // A Machine is a diskless workstation: a TPM, firmware with Secure Boot on, and
 // a cable. All of a site's machines have the same cable, so one is on at a time.
 type Machine struct {
-	*Guest           // the latest boot
-	Clock  time.Time // what its clock shows at the next power-on; zero for the right time
+	*Guest // the latest boot
 
 	site *Site
 	dir  string
@@ -58,13 +57,8 @@ func (m *Machine) Boot(image Image) {
 		// A real switch forgets its client when the carrier drops.
 		s.Switch.Run("systemctl restart hostapd.service")
 	}
-	clock := "utc"
-	if !m.Clock.IsZero() {
-		// As an offset from the real time, 2099 would overflow in QEMU.
-		clock = m.Clock.UTC().Format("2006-01-02T15:04:05") + ",clock=vm"
-	}
 	m.startTPM("--terminate")
-	m.Guest = s.startGuest("host", "-machine", "q35,smm=on,sata=off", "-m", "1024", "-vga", "std", "-rtc", "base="+clock,
+	m.Guest = s.startGuest("host", "-machine", "q35,smm=on,sata=off", "-m", "1024", "-vga", "std",
 		"-smbios", "type=1,manufacturer=Bench,product=Workstation,serial="+Serial,
 		"-global", "driver=cfi.pflash01,property=secure,value=on",
 		"-drive", "if=pflash,format=raw,readonly=on,file="+firmwareCode, "-drive", "if=pflash,format=raw,file="+m.dir+"/vars.fd",
