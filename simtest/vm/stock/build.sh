@@ -4,11 +4,21 @@
 set -euo pipefail
 
 here=$(dirname "$(realpath "$0")")
-tree=$("$here/../../../packer/tree.sh" stock "$here/stock.packages")
-cp -a "$here/files/." "$1"
-tools=(/usr/bin/ip /usr/sbin/dhclient /usr/sbin/nvme /usr/bin/sleep)
-libraries=$(for tool in "${tools[@]}"; do chroot "$tree" /usr/lib64/ld-linux-x86-64.so.2 --list "$tool"; done | awk '$2 == "=>" { print $3 }')
-for file in "${tools[@]}" $libraries; do
-	file=/usr${file#/usr}
-	install -D "$tree$file" "$1$file"
-done
+packer=$here/../../../packer
+out=$1
+cp -a "$here/files/." "$out"
+
+# copy TREE TOOL... takes the tools with their libraries.
+copy() {
+	local tool file libraries
+	for tool in "${@:2}"; do
+		libraries=$(chroot "$1" /usr/lib64/ld-linux-x86-64.so.2 --list "$tool" | awk '$2 == "=>" { print $3 }')
+		for file in "$tool" $libraries; do
+			file=/usr${file#/usr}
+			install -D "$1$file" "$out$file"
+		done
+	done
+}
+
+copy "$("$packer/tree.sh" stock "$here/stock.packages")" /usr/bin/ip /usr/sbin/dhclient /usr/sbin/nvme /usr/bin/sleep
+copy "$("$packer/tree.sh" builder "$packer/builder.packages")" /usr/sbin/veritysetup

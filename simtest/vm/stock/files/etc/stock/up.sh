@@ -20,4 +20,4 @@ echo "stock: state=up"
 nvme connect -t tcp -a "${TARGET%:*}" -s "${TARGET#*:}" -n "$SUBSYSTEM" -q "$HOSTNQN" -I "$HOSTID" --ctrl-loss-tmo=-1
 until [ -e /dev/nvme0n1 ]; do sleep 0.1; done
 echo "stock: state=connected"
-/usr/lib/systemd/systemd-veritysetup attach root /dev/nvme0n1 /dev/nvme0n1 "$ROOTHASH" "hash-offset=$HASHOFFSET"
+veritysetup open /dev/nvme0n1 root /dev/nvme0n1 "$ROOTHASH" --hash-offset="$HASHOFFSET"
