@@ -97,7 +97,7 @@ func TestPairAndClocks(t *testing.T) {
 	// wild one by itself. This argument gets past both.
 	pairAt := func(year int) Image {
 		clock := time.Date(year, 6, 1, 0, 0, 0, 0, time.UTC).UnixMicro()
-		return site.Build(fmt.Sprint(year), Vars{"enrol_mode": "pair", "kernel_args": fmt.Sprint("loglevel=7 systemd.clock_usec=", clock)})
+		return site.Build(fmt.Sprint(year), Vars{"enrol_mode": "pair", "kernel_args": fmt.Sprint("loglevel=7 rd.systemd.clock_usec=", clock)})
 	}
 	production, provisioning := pairAt(1970), pairAt(2099)
 	provisioning.UKI = "provision.efi"
