@@ -28,9 +28,9 @@ test:
 test-real: $(TOOLS)/step-ca $(TOOLS)/step
 	go test -tags realparts -run '^TestReal' -timeout 15m ./...
 
-# GOFLAGS also reaches the binaries that the tests build.
+# GOFLAGS also reaches the binaries that the tests build. The detector does not fit under the two memory caps.
 race: $(TOOLS)/step-ca $(TOOLS)/step
-	GOFLAGS=-race go test -tags realparts -timeout 40m ./...
+	GOFLAGS=-race go test -tags realparts -timeout 40m -skip 'TestRealBrokerUnderAbuse|TestRealFlood' ./...
 
 FUZZTIME ?= 10s
 fuzz:

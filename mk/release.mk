@@ -93,9 +93,9 @@ package-%:
 	done
 	cat packaging/nfpm/$*.yaml packaging/nfpm/common.yaml >$(STAGE)/nfpm.yaml
 	cd $(STAGE) && find root -type d -regex '.*\(fleet\|dot1x\).*' -printf '  - {dst: /%P, type: dir}\n' >>nfpm.yaml
-	find $(STAGE)/root -exec touch --no-dereference --date=@$(BUILD_TIME) {} +
+	find $(STAGE)/root -exec touch --no-dereference --date=@$(COMMIT_TIME) {} +
 	cd $(STAGE) && for format in $(FORMATS); do \
-		PACKAGE=$* GOARCH=$(ARCH) VERSION=$(VERSION) MAINTAINER=$(call quote,$(MAINTAINER)) SOURCE_DATE_EPOCH=$(BUILD_TIME) \
+		PACKAGE=$* GOARCH=$(ARCH) VERSION=$(VERSION) MAINTAINER=$(call quote,$(MAINTAINER)) SOURCE_DATE_EPOCH=$(COMMIT_TIME) \
 			nfpm package --packager $$format --target $(call quote,$(CURDIR)/dist) || exit; \
 	done
 

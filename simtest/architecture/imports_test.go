@@ -13,8 +13,8 @@ import (
 // foreign lists what commands import from outside the standard library.
 func foreign(t *testing.T, commands ...string) []string {
 	t.Helper()
-	cmd := exec.Command("go", append([]string{"list", "-deps", "-f", "{{if not .Standard}}{{.ImportPath}}{{end}}"}, commands...)...)
-	cmd.Env, cmd.Stderr = append(os.Environ(), "CGO_ENABLED=0"), os.Stderr
+	cmd := exec.Command("go", append([]string{"list", "-buildvcs=false", "-deps", "-f", "{{if not .Standard}}{{.ImportPath}}{{end}}"}, commands...)...)
+	cmd.Env, cmd.Stderr = append(os.Environ(), "CGO_ENABLED=0", "GOFLAGS="), os.Stderr
 	out, err := cmd.Output()
 	if err != nil || len(out) == 0 {
 		t.Fatalf("go list %v: %v", commands, err)

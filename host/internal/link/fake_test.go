@@ -41,6 +41,7 @@ type world struct {
 	silent    map[int]bool      // ports whose switch ignores EAPOL
 	noVerdict bool              // RADIUS is down
 	plaintext bool              // the switch asks for no encryption
+	deafUntil int               // the switch passes no data to sessions up to this one
 	noDHCP    map[int]bool      // by port
 	tpm       keys
 	tpmLocked chan struct{} // errands wait for it to close
@@ -111,6 +112,9 @@ func (w *world) do(f func()) {
 }
 
 func (w *world) pass(d time.Duration) {
+	// What the test has read so far comes before whatever the keeper writes next.
+	w.mu.Lock()
+	w.mu.Unlock() //nolint:staticcheck // only the ordering is wanted
 	time.Sleep(d)
 	synctest.Wait()
 }
@@ -174,14 +178,29 @@ func (w *world) removeMACsec(port nic.Link) error {
 	return nil
 }
 
+func (w *world) packets(nic.Link) (sent, received uint64) {
+	w.mu.Lock() // not do, which would wake the keeper that is asking
+	defer w.mu.Unlock()
+	if sent = uint64(time.Now().Unix()); w.started > w.deafUntil {
+		received = sent
+	}
+	return sent, received
+}
+
 func (w *world) publish(s status.Status) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
 	if s.State != w.status.State {
 		w.states = append(w.states, s.State)
 	}
 	w.status = s
 }
 
-func (w *world) show(s splash.Screen) { w.screen = s }
+func (w *world) show(s splash.Screen) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.screen = s
+}
 
 func (w *world) lease(ctx context.Context, link nic.Link, _ *dhcp.Lease, _ <-chan struct{}, report func(*dhcp.Lease)) *dhcp.Lease {
 	lease, answers := &dhcp.Lease{Addr: netip.MustParsePrefix("192.0.2.7/24")}, false

@@ -111,6 +111,8 @@ func (h *host) removeMACsec(port nic.Link) error {
 	return err
 }
 
+func (h *host) packets(link nic.Link) (sent, received uint64) { return link.Packets() }
+
 func (h *host) supplicant(port nic.Link, c supplicant.Credentials, report func(supplicant.Event)) (process, error) {
 	return supplicant.Start(supplicant.Config{
 		Program: "/usr/sbin/wpa_supplicant", Dir: filepath.Join(stateDir, "supplicant"), TPM: tpm.DefaultPath,

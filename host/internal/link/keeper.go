@@ -30,6 +30,7 @@ type system interface {
 	// prepare switches a port on, with no address and no MACsec interface.
 	prepare(port nic.Link) error
 	removeMACsec(port nic.Link) error
+	packets(link nic.Link) (sent, received uint64)
 	supplicant(port nic.Link, c supplicant.Credentials, report func(supplicant.Event)) (process, error)
 	// lease keeps an address on link, and takes it away when ctx ends.
 	lease(ctx context.Context, link nic.Link, last *dhcp.Lease, recheck <-chan struct{}, report func(*dhcp.Lease)) *dhcp.Lease

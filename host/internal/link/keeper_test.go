@@ -56,6 +56,7 @@ func TestLinkComesBack(t *testing.T) {
 		"supplicant crash": func(w *world) { w.processes[1].say(supplicant.Event{Kind: supplicant.Exited}) },
 		"supplicant hang":  func(w *world) { w.do(func() { w.processes[1].hung = true }); w.pass(hangLimit + 2*pollEvery) },
 		"switch restart":   func(w *world) { w.do(func() { w.processes[1].peer = false }); w.pass(pollEvery) },
+		"data lost":        func(w *world) { w.do(func() { w.deafUntil = 1 }); w.pass(deafLimit + pollEvery) },
 		"MACsec down":      func(w *world) { w.do(func() { macsec(w).Up = false }) },
 		"encryption off":   func(w *world) { w.do(func() { macsec(w).Encrypts = false }) },
 		"port replugged": func(w *world) {
@@ -83,6 +84,17 @@ func TestLinkComesBack(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestADeafLinkIsRestartedEverMoreSlowly(t *testing.T) {
+	boot(t, nil, func(t *testing.T, w *world) {
+		w.reach(status.Up, quick)
+		w.do(func() { w.deafUntil = 1000 })
+		w.pass(time.Hour)
+		if w.started < 5 || w.started > 20 {
+			t.Errorf("%d sessions in an hour", w.started)
+		}
+	})
 }
 
 func TestRenamedPortKeepsItsLink(t *testing.T) {

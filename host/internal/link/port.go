@@ -31,6 +31,7 @@ type port struct {
 	hold     time.Time // no new session before this
 	failures int       // in a row
 	fault    *fault    // why the last attempt failed
+	hearing  hearing
 }
 
 // session is the life of one supplicant. Any fault ends it, and the next one
@@ -278,8 +279,10 @@ func (k *keeper) advance(p *port, s *session) {
 		k.authenticate(p, s)
 		return
 	}
-	_, secured := k.secureLink(p)
+	link, secured := k.secureLink(p)
 	switch {
+	case secured && k.deaf(p, link):
+		k.restart(p, "nothing comes back over MACsec")
 	case secured:
 		s.secured, p.failures, p.fault = true, 0, nil
 		k.changePair(p, s)

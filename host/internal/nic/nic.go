@@ -114,6 +114,16 @@ func encrypts(macsecAttributes []byte) bool {
 	return len(missing) == 0
 }
 
+// Packets returns how many an interface has sent and received, or zeros if it is gone.
+func (l Link) Packets() (sent, received uint64) {
+	count := func(name string) uint64 {
+		text, _ := os.ReadFile("/sys/class/net/" + l.Name + "/statistics/" + name)
+		n, _ := strconv.ParseUint(string(bytes.TrimSpace(text)), 10, 64)
+		return n
+	}
+	return count("tx_packets"), count("rx_packets")
+}
+
 func wireless(name string) bool {
 	uevent, _ := os.ReadFile("/sys/class/net/" + name + "/uevent") // without sysfs, take it for wired
 	return bytes.Contains(uevent, []byte("DEVTYPE=wlan")) || bytes.Contains(uevent, []byte("DEVTYPE=wwan"))
