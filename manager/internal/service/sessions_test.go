@@ -20,7 +20,7 @@ import (
 func inventoryAndRevocation(s *site) {
 	early := s.broker.Enrol("before-the-manager")
 	one, two := s.start(s.config()), s.start(s.config())
-	machine, _ := s.powerOn(two, early)
+	machine, off := s.powerOn(two, early)
 	h := s.awaitHost("before-the-manager", "sampled", func(h *store.Host) bool { return h.SampleCount > 1 })
 	if h.Approver == "" || h.Fingerprint == "" || h.Context.MAC != early.Context.MAC || h.Status.Image != simhost.DefaultImage || h.Status.CertSerial != h.Serial {
 		s.Errorf("the inventory has %+v", h)
@@ -31,6 +31,7 @@ func inventoryAndRevocation(s *site) {
 	s.act(early.ID, protocol.ActRevoke)
 	elsewhere.endsWith(codes.PermissionDenied)
 	await.True(s, "the agent's refusal", func() bool { return machine.Refusal.Load() == "this host is revoked" })
+	off() // or its own retries would displace these connections, which have the same key
 	s.dial(one, early).endsWith(codes.PermissionDenied)
 	s.dial(two, early).endsWith(codes.PermissionDenied)
 	s.awaitHost(early.ID, "offline", func(h *store.Host) bool { return !h.Online })

@@ -115,7 +115,7 @@ func (s *site) powerOn(m *service.Service, identity *brokertest.Host) (*simhost.
 	running.Go(func() { h.Run(ctx) })
 	s.Cleanup(running.Wait)
 	s.awaitHost(identity.ID, "online", func(h *store.Host) bool { return h.Online })
-	return h, off
+	return h, func() { off(); running.Wait() }
 }
 
 func (s *site) awaitHost(id, what string, is func(*store.Host) bool) (h *store.Host) {
