@@ -137,8 +137,12 @@ func serve(flags *flag.FlagSet) error {
 // heap, which would double a large fleet's memory and slow a small one's renewals.
 func paceCollector() {
 	live := []metrics.Sample{{Name: "/gc/heap/live:bytes"}}
-	for range time.Tick(50 * time.Millisecond) {
+	for tick, percent := time.Tick(50*time.Millisecond), 0; ; <-tick {
 		metrics.Read(live)
-		debug.SetGCPercent(max(10, int(100*(24<<20)/max(live[0].Value.Uint64(), 4<<20))))
+		// Setting it stops the world, so only a change is set.
+		if next := max(10, int(100*(24<<20)/max(live[0].Value.Uint64(), 4<<20))); next != percent {
+			percent = next
+			debug.SetGCPercent(percent)
+		}
 	}
 }

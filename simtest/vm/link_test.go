@@ -35,6 +35,7 @@ func TestLink(t *testing.T) {
 		{"Reenrol", (*desk).reenrolRunning},
 		{"RefusedKey", (*desk).refusedKey},
 		{"SwitchRestart", (*desk).switchRestart},
+		{"Deaf", (*desk).deaf},
 		{"Cable", (*desk).cable},
 		{"Crash", (*desk).crashes},
 		{"Expired", (*desk).expired},
@@ -130,6 +131,14 @@ func (d *desk) refusedKey(t *testing.T) {
 	d.radiusAcceptsOnly("")
 	d.crash("fleet-host")
 	d.awaitNewKey(t, old)
+}
+
+// deaf has the switch drop the data while its key agreement goes on.
+func (d *desk) deaf(*testing.T) {
+	d.Switch.Run("ip link set macsec0 nomaster")
+	d.Host.Expect("nothing comes back over MACsec")
+	d.Switch.Run("ip link set macsec0 master secure || true") // udev does it for a new one
+	d.recovers()
 }
 
 func (d *desk) switchRestart(*testing.T) {
