@@ -155,6 +155,9 @@ func (p *Process) Output() string {
 	return read(p.t, p.log)[p.start:]
 }
 
+// Skip makes the next Expect ignore all output so far.
+func (p *Process) Skip() { p.read = len(p.Output()) }
+
 // Expect waits for output that matches pattern, after the previous match. It
 // returns the match and its groups.
 func (p *Process) Expect(pattern string) []string {
