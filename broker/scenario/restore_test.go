@@ -120,6 +120,8 @@ func TestLossOfEverythingButTheCA(t *testing.T) {
 		if !haveFeed {
 			must(act(b, "ws-1", protocol.ActAdopt))
 		}
+		equal(t, "listed as unknown", len(get[[]protocol.Host](b, protocol.AdminHosts+"?state=unknown")), 0)
+		equal(t, "counted as known", bytes.Contains(get[[]byte](b, protocol.AdminMetrics), []byte(`{state="unknown"} 0`)), true)
 		answer := must(h.CheckIn(forced))
 		equal(t, "host", answer.HostID+" "+answer.Name, id+" ws-1")
 	}

@@ -89,8 +89,8 @@ func (r *Registry) recoverLost(e *entry, key string, der []byte) error {
 // adopt takes back a forgotten host, or the key that a known one rotated to in the gap.
 func (r *Registry) adopt(by Actor, host, reason string) (none protocol.Host, _ error) {
 	var stray *protocol.Host
-	for key, h := range r.strays {
-		if (h.ID == fold(host) || fold(h.Name) == fold(host)) && r.byKey[key] == nil && !r.deadKeys[key] && (stray == nil || h.IssuedAt.After(stray.IssuedAt)) {
+	for _, h := range r.strays {
+		if (h.ID == fold(host) || fold(h.Name) == fold(host)) && (stray == nil || h.IssuedAt.After(stray.IssuedAt)) {
 			stray = h
 		}
 	}
@@ -115,7 +115,6 @@ func (r *Registry) adopt(by Actor, host, reason string) (none protocol.Host, _ e
 	if err := r.commit(by, event); err != nil {
 		return none, err
 	}
-	delete(r.strays, h.Key)
 	r.remove(h.Key)
 	return r.listed(r.hosts[h.ID]), nil
 }

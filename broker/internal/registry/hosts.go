@@ -68,10 +68,8 @@ func (r *Registry) Hosts(keep func(*protocol.Host) bool) (iter.Seq[protocol.Host
 		for _, e := range r.hosts {
 			entries = append(entries, *e)
 		}
-		for key, h := range r.strays {
-			if r.byKey[key] == nil && !r.deadKeys[key] {
-				entries = append(entries, entry{Host: h, seen: h.LastSeen.Unix()})
-			}
+		for _, h := range r.strays {
+			entries = append(entries, entry{Host: h, seen: h.LastSeen.Unix()})
 		}
 		return entries, nil
 	})

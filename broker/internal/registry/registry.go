@@ -59,7 +59,6 @@ type Registry struct {
 	queue
 	busy       map[string]bool // keys and hosts for which a certificate is being signed
 	idle       *sync.Cond
-	strays     map[string]*protocol.Host // by key
 	restored   bool
 	ownErr     error     // from the last try at the broker's own certificate
 	sane       time.Time // the latest time that was plausible
@@ -83,7 +82,7 @@ func Open(opts Options) (*Registry, error) {
 		return nil, err
 	}
 	r := &Registry{
-		Options: opts, journal: j, busy: map[string]bool{}, strays: map[string]*protocol.Host{},
+		Options: opts, journal: j, busy: map[string]bool{},
 		queue: queue{waiting: map[string]*request{}, claims: map[string]*request{}},
 	}
 	r.idle, r.crl.lists = sync.NewCond(&r.mu), map[string]*x509.RevocationList{}

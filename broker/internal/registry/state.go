@@ -26,6 +26,8 @@ type state struct {
 	admins       map[string]protocol.Admin
 	gapAt        time.Time // when an admin last accepted one
 	lastEvent    time.Time
+	// strays wait to be adopted, by key. No event adds one; any that places its key removes it.
+	strays map[string]*protocol.Host
 }
 
 // entry is a host, and what is known of it without being journalled.
@@ -47,6 +49,7 @@ func newState() state {
 		hosts: map[string]*entry{}, byKey: map[string]*entry{}, byName: map[string]*entry{}, byEK: map[string]*entry{},
 		deadKeys: map[string]bool{}, revoked: map[string]revocation{}, denied: map[string]time.Time{},
 		invitations: map[string]*protocol.Invitation{}, invitedNames: map[string]string{}, admins: map[string]protocol.Admin{},
+		strays: map[string]*protocol.Host{},
 	}
 }
 
@@ -91,6 +94,7 @@ func (s *state) apply(e *protocol.Event) {
 	}
 	for _, key := range e.DeadKeys {
 		s.deadKeys[key] = true
+		delete(s.strays, key)
 	}
 	for _, p := range e.Denied {
 		s.denied[p.ID] = p.ExpiresAt
@@ -130,8 +134,10 @@ func (s *state) put(h *protocol.Host) {
 		}
 	}
 	e.Host, s.byKey[h.Key] = h, e
+	delete(s.strays, h.Key)
 	if next := h.NextKey(); next != "" {
 		s.byKey[next] = e
+		delete(s.strays, next)
 	}
 	if h.State != protocol.StateRetired {
 		s.byName[fold(h.Name)] = e
