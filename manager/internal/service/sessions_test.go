@@ -2,6 +2,7 @@ package service_test
 
 import (
 	"math"
+	"net"
 	"slices"
 	"strings"
 	"time"
@@ -130,4 +131,16 @@ func limits(s *site) {
 		continue
 	}
 	c.endsWith(codes.ResourceExhausted)
+}
+
+// strangersFillTheLobby has more silent connections than the listener keeps, some from the host's own address.
+func strangersFillTheLobby(s *site) {
+	m, host := s.start(s.config()), s.known("ws")
+	for i := range 4400 {
+		from := net.Dialer{LocalAddr: &net.TCPAddr{IP: net.IPv4(127, 0, 0, byte(1+i%4))}}
+		conn, err := from.Dial("tcp", m.Agents.String())
+		s.must(err)
+		defer conn.Close()
+	}
+	s.dial(m, host).accepted()
 }

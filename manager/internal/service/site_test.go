@@ -35,6 +35,7 @@ var cases = map[string]func(*site){
 	"only its own keys":        onlyItsOwnKeys,
 	"expiry":                   expiry,
 	"limits":                   limits,
+	"strangers fill the lobby": strangersFillTheLobby,
 	"rollouts":                 rollouts,
 	"restart":                  restart,
 	"restore":                  restore,

@@ -14,11 +14,7 @@ import (
 )
 
 const (
-	// Connections that have proved nothing yet are bounded, in all and from one
-	// address, so that strangers cannot take the descriptors that hosts need.
-	maxHandshakes           = 4096
-	maxHandshakesPerAddress = 1024 // a load balancer is one address
-	handshakeTimeout        = 20 * time.Second
+	handshakeTimeout = 20 * time.Second
 	// A host's handshake takes about 3 KiB. TLS alone would hold 256 KiB for a stranger.
 	maxHandshakeBytes = 16 << 10
 )
@@ -40,18 +36,14 @@ func (c *client) hangUp() { time.AfterFunc(2*time.Second, func() { c.conn.Close(
 type gate struct {
 	credentials.TransportCredentials
 
-	mu      sync.Mutex
-	total   int
-	shaking map[string]int
-	unused  map[string]*client // by key
+	lobby *lobby
+
+	mu     sync.Mutex
+	unused map[string]*client // by key
 }
 
 func (g *gate) ServerHandshake(raw net.Conn) (net.Conn, credentials.AuthInfo, error) {
-	address, _, _ := net.SplitHostPort(raw.RemoteAddr().String())
-	defer g.count(address, -1)
-	if !g.count(address, +1) {
-		return nil, nil, errors.New("too many handshakes at once")
-	}
+	defer g.lobby.enter(raw)()
 	metered := &meter{Conn: raw, left: maxHandshakeBytes}
 	conn, info, err := g.TransportCredentials.ServerHandshake(metered)
 	if err != nil {
@@ -109,14 +101,4 @@ func (m *meter) Read(p []byte) (int, error) {
 	n, err := m.Conn.Read(p[:min(len(p), m.left)])
 	m.left -= n
 	return n, err
-}
-
-func (g *gate) count(address string, delta int) (within bool) {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	g.total += delta
-	if g.shaking[address] += delta; g.shaking[address] == 0 {
-		delete(g.shaking, address)
-	}
-	return g.total <= maxHandshakes && g.shaking[address] <= maxHandshakesPerAddress
 }

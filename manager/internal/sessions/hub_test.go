@@ -46,19 +46,3 @@ func TestWithoutTheDatabase(t *testing.T) {
 		t.Fatalf("%+v, %v", host, err)
 	}
 }
-
-func TestHandshakesAreBounded(t *testing.T) {
-	g, let := &gate{shaking: map[string]int{}}, map[string]int{}
-	for _, address := range []string{"a", "b", "c", "d", "e"} {
-		for range 2 * maxHandshakesPerAddress {
-			if g.count(address, +1) {
-				let[address]++
-			} else {
-				g.count(address, -1)
-			}
-		}
-	}
-	if let["a"] != maxHandshakesPerAddress || g.total != maxHandshakes || let["e"] != 0 || len(g.shaking) != 4 {
-		t.Fatal(let, g.total, g.shaking)
-	}
-}
