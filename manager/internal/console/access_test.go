@@ -17,9 +17,10 @@ import (
 	"fleetidentity/manager/internal/people"
 	"fleetidentity/manager/internal/store"
 	"fleetidentity/manager/internal/store/storetest"
+	"fleetidentity/simtest/must"
 )
 
-func tokenOf(link string) string { return must(url.Parse(strings.TrimSpace(link))).Fragment }
+func tokenOf(link string) string { return must.Get(url.Parse(strings.TrimSpace(link))).Fragment }
 
 func everyRouteIsGuarded(t test) {
 	r := newRig(t)
@@ -49,10 +50,10 @@ func everyRouteIsGuarded(t test) {
 
 func signingInAndOut(t test) {
 	r := newRig(t)
-	desk, first := r.visitor(), tokenOf(must(FirstAdminLink(t.Context(), r.Store, r.URL)))
+	desk, first := r.visitor(), tokenOf(must.Get(FirstAdminLink(t.Context(), r.Store, r.URL)))
 	desk.register(first, "Desk-admin").says()
 	r.visitor().register(first, "Night-admin").is(http.StatusForbidden, "has been used")
-	if link := must(FirstAdminLink(t.Context(), r.Store, r.URL)); link != "" {
+	if link := must.Get(FirstAdminLink(t.Context(), r.Store, r.URL)); link != "" {
 		t.Errorf("a second first link: %s", link)
 	}
 	desk.get("/").says("Desk-admin", "No machine is waiting")
@@ -77,7 +78,7 @@ func TestCookiesOverHTTPS(t *testing.T) {
 	const origin = "https://fleet.example.org"
 	req, answer := httptest.NewRequest(http.MethodPost, origin+"/signin/begin", nil), httptest.NewRecorder()
 	req.Header.Set("Origin", origin)
-	must(New(Config{Store: storetest.Open(t), URL: origin})).ServeHTTP(answer, req)
+	must.Get(New(Config{Store: storetest.Open(t), URL: origin})).ServeHTTP(answer, req)
 	c := answer.Result().Cookies()[0]
 	if !strings.HasPrefix(c.Name, "__Host-") || !c.Secure || !c.HttpOnly || c.SameSite != http.SameSiteLaxMode || c.Path != "/" {
 		t.Errorf("the cookie is %v", c)
@@ -106,7 +107,7 @@ func (w *timed) SetReadDeadline(deadline time.Time) error {
 // Go reads a multipart body even from a GET, and spools it to disk.
 func TestAVisitorsStrayBodyIsNeitherReadNorAwaited(t *testing.T) {
 	t.Parallel()
-	handler := must(New(Config{Store: storetest.Open(t), URL: "http://localhost"}))
+	handler := must.Get(New(Config{Store: storetest.Open(t), URL: "http://localhost"}))
 	for _, target := range []string{"GET /signin", "GET /register", "GET /nowhere", "GET /queue", "GET /static/icon.svg", "POST /signin/finish"} {
 		method, path, _ := strings.Cut(target, " ")
 		req := httptest.NewRequest(method, path, onRead(func() { t.Errorf("%s read the body", target) }))
@@ -129,7 +130,7 @@ func aRemovalEndsARequestUnderWay(t test) {
 	if to := answer.Header().Get("Location"); !strings.HasPrefix(to, "/signin") || r.record("desk-1").State != protocol.StateActive {
 		t.Errorf("the host is %s, and the browser goes to %q", r.record("desk-1").State, to)
 	}
-	if len(must(r.people.List(t.Context()))) != 0 {
+	if len(must.Get(r.people.List(t.Context()))) != 0 {
 		t.Error("the body was never read")
 	}
 }
@@ -167,7 +168,7 @@ func adminsInviteAndRemoveEachOther(t test) {
 	laptop.get("/audit?type=" + eventLinkMade).says("for another passkey")
 	laptop.get("/audit?type=" + eventAdminRemoved).says("desk-admin Night-admin")
 
-	must(r.Store.DB.Exec(`UPDATE people_sessions SET started_at = $1`, time.Now().Add(-people.FreshFor).Unix()))
+	must.Get(r.Store.DB.Exec(`UPDATE people_sessions SET started_at = $1`, time.Now().Add(-people.FreshFor).Unix()))
 	for _, path := range []string{"/admins/invite", "/admins/remove", "/admins/passkeys", "/admins/passkeys/remove"} {
 		laptop.post(path, "name", "lab-admin").says("Confirm that it is you")
 	}
@@ -190,15 +191,15 @@ func adminCommands(t test) {
 		return out.String(), err
 	}
 	lost, found := r.visitor(), r.visitor()
-	lost.register(tokenOf(must(run("link", "desk-admin"))), "").says()
-	found.register(tokenOf(must(run("link", "desk-admin", "--reset"))), "").says()
+	lost.register(tokenOf(must.Get(run("link", "desk-admin"))), "").says()
+	found.register(tokenOf(must.Get(run("link", "desk-admin", "--reset"))), "").says()
 	lost.get("/queue").says("Sign in with a passkey")
 	found.get("/audit").says(commandActor, "whose passkeys were removed")
-	if table := must(run("list")); !regexp.MustCompile(`(?m)^desk-admin +1 `).MatchString(table) {
+	if table := must.Get(run("list")); !regexp.MustCompile(`(?m)^desk-admin +1 `).MatchString(table) {
 		t.Errorf("the list is %q", table)
 	}
-	must(run("remove", "desk-admin"))
-	if list := must(run("list", "--json")); list != "[]\n" {
+	must.Get(run("remove", "desk-admin"))
+	if list := must.Get(run("list", "--json")); list != "[]\n" {
 		t.Errorf("the list is %q", list)
 	}
 	if _, err := run("remove", "desk-admin"); err == nil {

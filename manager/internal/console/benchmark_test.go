@@ -11,6 +11,7 @@ import (
 	"fleetidentity/internal/protocol"
 	"fleetidentity/manager/internal/store"
 	"fleetidentity/manager/internal/store/storetest"
+	"fleetidentity/simtest/must"
 )
 
 const (
@@ -45,7 +46,7 @@ func busyFleet(t *testing.T, n int) *user {
 	}
 	storetest.Feed(t, st, events...)
 	storetest.Must(t, st.Record(t.Context(), "replica", reports))
-	must(st.CreateRollout(t.Context(), "admin", store.RolloutSpec{Image: "v2"}))
+	must.Get(st.CreateRollout(t.Context(), "admin", store.RolloutSpec{Image: "v2"}))
 
 	r := serve(t, st, "http://localhost")
 	for range 20 {

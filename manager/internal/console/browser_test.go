@@ -20,6 +20,7 @@ import (
 	"fleetidentity/internal/protocol"
 	"fleetidentity/manager/internal/store"
 	"fleetidentity/manager/internal/store/storetest"
+	"fleetidentity/simtest/must"
 	"fleetidentity/simtest/postgres"
 )
 
@@ -37,7 +38,7 @@ type tour struct {
 func TestRealBrowserOnLocalhost(t *testing.T) {
 	r := serve(t, sparse(test{t, sqlite}), "http://localhost")
 	b := newBrowser(r)
-	b.open(strings.TrimPrefix(must(FirstAdminLink(t.Context(), r.Store, r.URL)), r.URL), "Your name")
+	b.open(strings.TrimPrefix(must.Get(FirstAdminLink(t.Context(), r.Store, r.URL)), r.URL), "Your name")
 	b.submit("No machine is waiting", press("desk-admin\r"))
 	b.open("/hosts", "desk-000000")
 	b.submit("desk-001699", fill("[name=labels]", "site=south, team=cad\r")) // the script searches further
@@ -63,7 +64,7 @@ func (b *tour) machine(i int) *brokertest.Host {
 }
 
 func (b *tour) firstAdmin() {
-	link := must(FirstAdminLink(b.t.Context(), b.r.Store, b.url))
+	link := must.Get(FirstAdminLink(b.t.Context(), b.r.Store, b.url))
 	b.open(strings.TrimPrefix(link, b.url), "Your name")
 	b.look("register")
 	b.submit("No machine is waiting", press("desk-admin\tPhone\r"))
@@ -110,7 +111,7 @@ func (b *tour) invitations() {
 	b.look("approve-invited")
 	b.submit("Approved 56 invited machines", click("#batch button"))
 	for _, h := range b.hosts[:fleetSize] {
-		must(h.Status(0))
+		must.Get(h.Status(0))
 	}
 }
 
@@ -153,7 +154,7 @@ func (b *tour) words() {
 // paste puts all six words into the first box at once, and sends them.
 func (b *tour) paste(words string) {
 	b.do(chromedp.Focus(chromedp.CSS("[name=word]")))
-	must(chromedp.Call(b.ctx, input.InsertText, input.InsertTextParams{Text: words}))
+	must.Get(chromedp.Call(b.ctx, input.InsertText, input.InsertTextParams{Text: words}))
 	b.submit("The words match", press("\r"))
 }
 
@@ -213,7 +214,7 @@ func (b *tour) fleet() {
 			b.boot(i, "2027.01")
 		}
 	}
-	must(b.hosts[8].CheckIn(protocol.CheckIn{Alert: &protocol.Alert{Code: "dot1x-refused", Message: "the switch refused this host's certificate"}}))
+	must.Get(b.hosts[8].CheckIn(protocol.CheckIn{Alert: &protocol.Alert{Code: "dot1x-refused", Message: "the switch refused this host's certificate"}}))
 	b.r.sync()
 
 	b.open("/hosts", "cannot authenticate")
@@ -250,10 +251,10 @@ func (b *tour) rollouts() {
 
 	// Time is played from 100 minutes ago, two a step. The first host comes back healthy, and of the next wave all but one.
 	ctx, st := b.t.Context(), *b.r.Store
-	for step := 0; must(st.Rollout(ctx, 1)).State == store.RolloutRunning && step < 50; step++ {
+	for step := 0; must.Get(st.Rollout(ctx, 1)).State == store.RolloutRunning && step < 50; step++ {
 		b.r.skew = time.Duration(2*step-100) * time.Minute
 		st.Now = func() time.Time { return time.Now().Add(b.r.skew) }
-		must(st.Heartbeat(ctx, "replica", math.MaxInt32))
+		must.Get(st.Heartbeat(ctx, "replica", math.MaxInt32))
 		storetest.Must(b.t, st.StepRollouts(ctx, time.Time{}))
 		asked, _, _ := st.Members(ctx, 1, store.MemberAsked, "", 0)
 		for n, member := range asked {
@@ -302,7 +303,7 @@ func (b *tour) failures() {
 	b.r.broker.Restart()
 	b.sees("No machine is waiting")
 
-	must(b.r.people.Link(b.t.Context(), "desk-admin", true))
+	must.Get(b.r.people.Link(b.t.Context(), "desk-admin", true))
 	b.sees("Sign in with a passkey") // a live page notices that its session has ended
 	b.do(press("\r"))
 	b.sees("not registered here")

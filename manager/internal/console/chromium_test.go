@@ -19,6 +19,7 @@ import (
 	"github.com/chromedp/chromedp"
 
 	"fleetidentity/manager/internal/store/storetest"
+	"fleetidentity/simtest/must"
 )
 
 const patience = time.Minute
@@ -36,7 +37,7 @@ type browser struct {
 // newBrowser finds only the rig's name, at loopback, and trusts the rig's certificate.
 func newBrowser(r *rig) *browser {
 	t := r.t
-	options := append(chromedp.DefaultExecAllocatorOptions[:], chromedp.ExecPath(must(exec.LookPath("chromium"))), chromedp.DisableGPU,
+	options := append(chromedp.DefaultExecAllocatorOptions[:], chromedp.ExecPath(must.Get(exec.LookPath("chromium"))), chromedp.DisableGPU,
 		chromedp.Flag("disable-quic", true), chromedp.Flag("disable-component-update", true), chromedp.Flag("no-sandbox", os.Geteuid() == 0),
 		chromedp.Flag("no-proxy-server", true), chromedp.Flag("host-resolver-rules", "MAP "+r.origin.Hostname()+" 127.0.0.1, MAP * ~NOTFOUND"))
 	if cert := r.server.Certificate(); cert != nil {
@@ -61,8 +62,8 @@ func newBrowser(r *rig) *browser {
 			}
 		}
 	}()
-	must(chromedp.Call(ctx, webauthn.Enable, webauthn.EnableParams{}))
-	must(chromedp.Call(ctx, emulation.SetFocusEmulationEnabled, emulation.SetFocusEmulationEnabledParams{Enabled: true}))
+	must.Get(chromedp.Call(ctx, webauthn.Enable, webauthn.EnableParams{}))
+	must.Get(chromedp.Call(ctx, emulation.SetFocusEmulationEnabled, emulation.SetFocusEmulationEnabledParams{Enabled: true}))
 	b.do(desktop)
 	b.newAuthenticator()
 	return b
@@ -71,9 +72,9 @@ func newBrowser(r *rig) *browser {
 // newAuthenticator stands for picking up another device.
 func (b *browser) newAuthenticator() {
 	if b.authenticator != "" {
-		must(chromedp.Call(b.ctx, webauthn.RemoveVirtualAuthenticator, webauthn.RemoveVirtualAuthenticatorParams{AuthenticatorID: b.authenticator}))
+		must.Get(chromedp.Call(b.ctx, webauthn.RemoveVirtualAuthenticator, webauthn.RemoveVirtualAuthenticatorParams{AuthenticatorID: b.authenticator}))
 	}
-	b.authenticator = must(chromedp.Call(b.ctx, webauthn.AddVirtualAuthenticator, webauthn.AddVirtualAuthenticatorParams{Options: &webauthn.VirtualAuthenticatorOptions{
+	b.authenticator = must.Get(chromedp.Call(b.ctx, webauthn.AddVirtualAuthenticator, webauthn.AddVirtualAuthenticatorParams{Options: &webauthn.VirtualAuthenticatorOptions{
 		Protocol: webauthn.AuthenticatorProtocolCtap2, Transport: webauthn.AuthenticatorTransportInternal,
 		HasResidentKey: true, HasUserVerification: true, IsUserVerified: true, AutomaticPresenceSimulation: true,
 	}})).AuthenticatorID
@@ -153,14 +154,14 @@ func (b *browser) look(name string) {
 			b.t.Errorf("%s on a %s: %s", name, screen.name, found)
 		}
 		if dir := os.Getenv("FLEET_SCREENSHOTS"); dir != "" {
-			png := must(chromedp.Run(b.ctx, chromedp.FullScreenshot(100)))
+			png := must.Get(chromedp.Run(b.ctx, chromedp.FullScreenshot(100)))
 			storetest.Must(b.t, os.WriteFile(filepath.Join(dir, name+"-"+screen.name+".png"), png, 0o644))
 		}
 	}
 }
 
 func (b *browser) prefer(colorScheme string) {
-	must(chromedp.Call(b.ctx, emulation.SetEmulatedMedia, emulation.SetEmulatedMediaParams{
+	must.Get(chromedp.Call(b.ctx, emulation.SetEmulatedMedia, emulation.SetEmulatedMediaParams{
 		Features: []*emulation.MediaFeature{{Name: "prefers-color-scheme", Value: colorScheme}},
 	}))
 }

@@ -11,6 +11,7 @@ import (
 	"fleetidentity/internal/protocol"
 	"fleetidentity/manager/internal/store"
 	"fleetidentity/manager/internal/store/storetest"
+	"fleetidentity/simtest/must"
 )
 
 // seeded returns an admin of n hosts that only the store knows.
@@ -146,7 +147,7 @@ func invitingMachines(t test) {
 	r := newRig(t)
 	desk := r.admin("desk-admin")
 	r.broker.Enrol("taken")
-	stored := func() []protocol.Invitation { return must(r.Broker.Invitations(t.Context())) }
+	stored := func() []protocol.Invitation { return must.Get(r.Broker.Invitations(t.Context())) }
 	list := "\ufeffDelivery 7;;\r\n\r\nName;EK Hash;Asset Tag;Colour\r\n"
 	for i := range 60 {
 		list += fmt.Sprintf("desk-%d;%064X;A%d;grey\r\n", i, i+10, i)

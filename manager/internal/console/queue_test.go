@@ -11,6 +11,7 @@ import (
 	"fleetidentity/internal/fingerprint"
 	"fleetidentity/internal/protocol"
 	"fleetidentity/manager/internal/store"
+	"fleetidentity/simtest/must"
 )
 
 // abbreviated returns the words as a hurried admin types them.
@@ -108,7 +109,7 @@ func aReenrolmentKeepsTheHost(t test) {
 	desk, old, next := r.admin("desk-admin"), r.broker.Enrol("desk-1"), r.broker.NewHost()
 	r.sync()
 	desk.post("/hosts/desk-1/reenrol").says("Ordered to re-enrol")
-	old.HandOver(must(old.CheckIn(protocol.CheckIn{})).Reenrol.ID, next)
+	old.HandOver(must.Get(old.CheckIn(protocol.CheckIn{})).Reenrol.ID, next)
 	words := ask(next)
 	desk.get("/queue/deny").says("1 machine left out")
 	desk.post("/queue/review", "word", words).says("re-enrols desk-1").lacks("A new host")
@@ -124,7 +125,7 @@ func onlyWhatWasReviewedIsApproved(t test) {
 	asNew := desk.post("/queue/review", "word", words).says("A new host").shown()
 	r.sync()
 	desk.post("/hosts/desk-1/reenrol").says("Ordered to re-enrol")
-	old.HandOver(must(old.CheckIn(protocol.CheckIn{})).Reenrol.ID, next)
+	old.HandOver(must.Get(old.CheckIn(protocol.CheckIn{})).Reenrol.ID, next)
 	ask(next)
 	again := desk.post("/queue/approve", "word", words, "identity", "new", "shown", asNew).is(http.StatusConflict, "has changed", "re-enrols desk-1")
 	if r.record(old.ID).Key == next.KeyID() {
@@ -219,8 +220,8 @@ func untrustedTextStaysText(t test) {
 	check(desk.get("/queue/deny"))
 	check(desk.post("/queue/review", "word", words))
 	check(desk.approve(words, "name", "desk-1", "asset_tag", odd, "location", odd, "labels", "k=<b id>"))
-	must(host.Status(0))
-	must(host.CheckIn(protocol.CheckIn{Alert: &protocol.Alert{Code: "dot1x-refused", Message: odd}}))
+	must.Get(host.Status(0))
+	must.Get(host.CheckIn(protocol.CheckIn{Alert: &protocol.Alert{Code: "dot1x-refused", Message: odd}}))
 	r.sync()
 	r.report(host.ID, store.Status{BootID: "1", Image: odd, Kernel: odd, Link: odd, Note: odd, FailedUnits: []string{odd}})
 	check(desk.upload("ek_hash,location\n"+strings.Repeat("a", 64)+`,"`+strings.ReplaceAll(odd, `"`, `""`)+`"`, "check", "1"))

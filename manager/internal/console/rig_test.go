@@ -28,14 +28,8 @@ import (
 	"fleetidentity/manager/internal/people/peopletest"
 	"fleetidentity/manager/internal/store"
 	"fleetidentity/manager/internal/store/storetest"
+	"fleetidentity/simtest/must"
 )
-
-func must[T any](value T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return value
-}
 
 // A rig is a console on loopback, before the real broker.
 type rig struct {
@@ -73,9 +67,9 @@ func (r *rig) following() *rig {
 func serve(t *testing.T, st *store.Store, site string) *rig {
 	broker, server := brokertest.Start(t, brokertest.Options{}), httptest.NewUnstartedServer(nil)
 	t.Cleanup(server.Close)
-	client := must(adminclient.New(broker.AdminURL, managerCredential(t, broker)))
+	client := must.Get(adminclient.New(broker.AdminURL, managerCredential(t, broker)))
 	t.Cleanup(client.Close)
-	server.Config.Handler = must(New(Config{
+	server.Config.Handler = must.Get(New(Config{
 		Store: st, Broker: client, Log: slog.New(slog.NewTextHandler(failOnLog{t}, nil)),
 		URL: strings.Replace(server.Listener.Addr().String(), "127.0.0.1", site, 1),
 	}))
@@ -89,16 +83,16 @@ func serve(t *testing.T, st *store.Store, site string) *rig {
 
 // sync waits until the store has all that the broker has done.
 func (r *rig) sync() {
-	storetest.Must(r.t, r.Store.AwaitFeed(r.t.Context(), must(r.Broker.Health(r.t.Context())).Seq))
+	storetest.Must(r.t, r.Store.AwaitFeed(r.t.Context(), must.Get(r.Broker.Health(r.t.Context())).Seq))
 }
 
 // record returns the broker's record of a host.
-func (r *rig) record(host string) protocol.Host { return must(r.Broker.Host(r.t.Context(), host)) }
+func (r *rig) record(host string) protocol.Host { return must.Get(r.Broker.Host(r.t.Context(), host)) }
 
-func (r *rig) queued() int { return len(must(r.Broker.Pending(r.t.Context(), ""))) }
+func (r *rig) queued() int { return len(must.Get(r.Broker.Pending(r.t.Context(), ""))) }
 
 // ask queues a host and returns the words on its screen.
-func ask(h *brokertest.Host) string { return must(h.Request()).Fingerprint }
+func ask(h *brokertest.Host) string { return must.Get(h.Request()).Fingerprint }
 
 // A user is a browser without a script.
 type user struct {
@@ -108,13 +102,13 @@ type user struct {
 }
 
 func (r *rig) visitor() *user {
-	return &user{r, &http.Client{Jar: must(cookiejar.New(nil))}, peopletest.New(r.t, r.origin)}
+	return &user{r, &http.Client{Jar: must.Get(cookiejar.New(nil))}, peopletest.New(r.t, r.origin)}
 }
 
 // admin returns a signed-in user.
 func (r *rig) admin(name string) *user {
 	u := r.visitor()
-	u.register(must(people.New(r.Store).Link(r.t.Context(), name, false)), "").is(http.StatusOK)
+	u.register(must.Get(people.New(r.Store).Link(r.t.Context(), name, false)), "").is(http.StatusOK)
 	return u
 }
 
@@ -152,13 +146,13 @@ func (u *user) upload(csv string, fields ...string) reply {
 	for pair := range slices.Chunk(fields, 2) {
 		storetest.Must(u.t, form.WriteField(pair[0], pair[1]))
 	}
-	must(io.WriteString(must(form.CreateFormFile("list", "list.csv")), csv))
+	must.Get(io.WriteString(must.Get(form.CreateFormFile("list", "list.csv")), csv))
 	storetest.Must(u.t, form.Close())
 	return u.send(u.request(http.MethodPost, "/invitations/upload", form.FormDataContentType(), &body))
 }
 
 func (u *user) request(method, path, contentType string, body io.Reader) *http.Request {
-	req := must(http.NewRequest(method, u.URL+path, body))
+	req := must.Get(http.NewRequest(method, u.URL+path, body))
 	if method == http.MethodPost {
 		req.Header.Set("Origin", u.URL)
 		req.Header.Set("Content-Type", contentType)
@@ -167,9 +161,9 @@ func (u *user) request(method, path, contentType string, body io.Reader) *http.R
 }
 
 func (u *user) send(req *http.Request) reply {
-	resp := must(u.client.Do(req))
+	resp := must.Get(u.client.Do(req))
 	defer resp.Body.Close()
-	return reply{resp, u.t, string(must(io.ReadAll(resp.Body)))}
+	return reply{resp, u.t, string(must.Get(io.ReadAll(resp.Body)))}
 }
 
 // A reply is the page that a request ends on, after redirects.
@@ -241,7 +235,7 @@ func managerCredential(t *testing.T, b *brokertest.Broker) string {
 	storetest.Must(t, err)
 	var cert protocol.Certificate
 	storetest.Must(t, b.Admin(protocol.AdminAddAdmin, protocol.CertificateRequest{CSR: csr, Name: "manager", Role: protocol.RoleManager}, &cert))
-	for name, data := range map[string][]byte{protocol.CredsKey: key, protocol.CredsCert: []byte(cert.PEM), protocol.CredsCA: must(os.ReadFile(filepath.Join(b.CredsDir, protocol.CredsCA)))} {
+	for name, data := range map[string][]byte{protocol.CredsKey: key, protocol.CredsCert: []byte(cert.PEM), protocol.CredsCA: must.Get(os.ReadFile(filepath.Join(b.CredsDir, protocol.CredsCA)))} {
 		storetest.Must(t, os.WriteFile(filepath.Join(dir, name), data, 0o600))
 	}
 	return dir

@@ -14,6 +14,7 @@ import (
 	"fleetidentity/internal/protocol"
 	"fleetidentity/manager/internal/people/peopletest"
 	"fleetidentity/manager/internal/store/storetest"
+	"fleetidentity/simtest/must"
 )
 
 var origin = &url.URL{Scheme: "https", Host: "fleet.example.org"}
@@ -31,16 +32,9 @@ func newSite(t *testing.T, source string) *site {
 	for _, replica := range []**Passkeys{&s.a, &s.b} {
 		s.People = New(storetest.OpenAt(t, source))
 		s.Now = func() time.Time { return time.Now().Add(s.ahead) }
-		*replica = must(s.Passkeys(t.Context(), origin))
+		*replica = must.Get(s.Passkeys(t.Context(), origin))
 	}
 	return s
-}
-
-func must[T any](value T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return value
 }
 
 func (s *site) register(key *peopletest.Passkey, link, name string) (string, error) {
@@ -71,11 +65,11 @@ type admin struct {
 
 func (s *site) join(link string) admin {
 	key := peopletest.New(s, origin)
-	token := must(s.register(key, link, ""))
-	return admin{must(s.Session(s.Context(), token)), key, token}
+	token := must.Get(s.register(key, link, ""))
+	return admin{must.Get(s.Session(s.Context(), token)), key, token}
 }
 
-func (s *site) admin(name string) admin { return s.join(must(s.Link(s.Context(), name, false))) }
+func (s *site) admin(name string) admin { return s.join(must.Get(s.Link(s.Context(), name, false))) }
 
 // refused returns a check of a call's results, for an error that mentions why.
 func (s *site) refused(why string) func(any, error) {
@@ -110,23 +104,23 @@ func winners(attempts ...func() (string, error)) int32 {
 // cases run on SQLite here, and on PostgreSQL in postgres_test.go.
 var cases = map[string]func(*site){
 	"the first link makes one admin": func(s *site) {
-		link, other := must(s.FirstLink(s.Context())), must(s.FirstLink(s.Context()))
+		link, other := must.Get(s.FirstLink(s.Context())), must.Get(s.FirstLink(s.Context()))
 		key := peopletest.New(s, origin)
 		s.refused("name")(s.register(key, link, " "))
-		must(s.register(key, link, " Desk\nadmin "))
-		if who := must(s.Session(s.Context(), must(s.signIn(key)))); who.Name != "Desk admin" {
+		must.Get(s.register(key, link, " Desk\nadmin "))
+		if who := must.Get(s.Session(s.Context(), must.Get(s.signIn(key)))); who.Name != "Desk admin" {
 			s.Errorf("signed in as %q", who.Name)
 		}
 		s.refused("link")(s.register(peopletest.New(s, origin), link, "Night-admin"))
 		s.refused("link")(s.register(peopletest.New(s, origin), other, "Night-admin"))
-		if again := must(s.FirstLink(s.Context())); again != "" {
+		if again := must.Get(s.FirstLink(s.Context())); again != "" {
 			s.Error("there is a first link though there is an admin")
 		}
 	},
 	"of first links used at once, one wins": func(s *site) {
 		var attempts []func() (string, error)
 		for i, name := range []string{"a", "b", "c", "d"} {
-			options, state, err := s.a.BeginRegistration(s.Context(), must(s.FirstLink(s.Context())), name)
+			options, state, err := s.a.BeginRegistration(s.Context(), must.Get(s.FirstLink(s.Context())), name)
 			storetest.Must(s, err)
 			answer, replica := peopletest.New(s, origin).Create(options), []*Passkeys{s.a, s.b}[i%2]
 			attempts = append(attempts, func() (string, error) { return replica.FinishRegistration(s.Context(), state, "", answer) })
@@ -136,19 +130,19 @@ var cases = map[string]func(*site){
 		}
 	},
 	"a link from the command line ends the first link": func(s *site) {
-		first := must(s.FirstLink(s.Context()))
-		must(s.Link(s.Context(), "desk-admin", false))
+		first := must.Get(s.FirstLink(s.Context()))
+		must.Get(s.Link(s.Context(), "desk-admin", false))
 		s.refused("link")(s.Invitee(s.Context(), first))
 	},
 	"a copy of the database registers nobody": func(s *site) {
 		desk := s.admin("desk-admin")
-		link := must(s.Link(s.Context(), "night-admin", false))
+		link := must.Get(s.Link(s.Context(), "night-admin", false))
 		// The copy holds the sealing secret, the admins' IDs and the link's hash.
 		// An invitee who has it knows the link too, and must not become someone else.
-		for known, who := range map[string]user{hash(link): must(s.invitee(s.Context(), link)), link: {id: desk.person, name: desk.Name}} {
+		for known, who := range map[string]user{hash(link): must.Get(s.invitee(s.Context(), link)), link: {id: desk.person, name: desk.Name}} {
 			creation, data, err := s.a.rp.BeginRegistration(who)
 			storetest.Must(s, err)
-			state := must(s.a.seal(wire.CreateCeremony, ceremony{Data: *data, Link: known, Name: who.name}))
+			state := must.Get(s.a.seal(wire.CreateCeremony, ceremony{Data: *data, Link: known, Name: who.name}))
 			s.refused("link")(s.b.FinishRegistration(s.Context(), state, "", peopletest.New(s, origin).Create(creation.Response)))
 		}
 		s.join(link)
@@ -165,7 +159,7 @@ var cases = map[string]func(*site){
 		key := s.admin("desk-admin").key
 		state, answer := s.challenge(key)
 		another, _ := s.challenge(key)
-		_, registering, _ := s.a.BeginRegistration(s.Context(), must(s.Link(s.Context(), "night-admin", false)), "")
+		_, registering, _ := s.a.BeginRegistration(s.Context(), must.Get(s.Link(s.Context(), "night-admin", false)), "")
 		s.refused("challenge")(s.b.FinishSignIn(s.Context(), another, answer))
 		for _, bad := range []string{"", registering, "AAAAAAAA" + state[8:]} {
 			s.refused("try again")(s.b.FinishSignIn(s.Context(), bad, answer))
@@ -174,7 +168,7 @@ var cases = map[string]func(*site){
 		s.refused("too long")(s.b.FinishSignIn(s.Context(), state, answer))
 	},
 	"both ceremonies check the origin, RP ID and user": func(s *site) {
-		desk, link := s.admin("desk-admin"), must(s.Link(s.Context(), "night-admin", false))
+		desk, link := s.admin("desk-admin"), must.Get(s.Link(s.Context(), "night-admin", false))
 		for _, spoil := range []func(*peopletest.Passkey){
 			func(k *peopletest.Passkey) { k.Origin = "https://other.example.org" },
 			func(k *peopletest.Passkey) { k.Origin += ":8443" },
@@ -202,12 +196,12 @@ var cases = map[string]func(*site){
 		wrongHandle.UserHandle = ""
 		s.refused("was refused")(s.signIn(&wrongHandle))
 		s.refused("not registered")(s.signIn(peopletest.New(s, origin)))
-		s.refused("registered already")(s.register(&wrongKey, must(s.DeviceLink(s.Context(), night.Session)), ""))
+		s.refused("registered already")(s.register(&wrongKey, must.Get(s.DeviceLink(s.Context(), night.Session)), ""))
 	},
 	"a counter must grow once it has started": func(s *site) {
 		key := s.admin("desk-admin").key
 		for _, key.Counter = range []uint32{0, 0, 5, 1 << 31} {
-			must(s.signIn(key))
+			must.Get(s.signIn(key))
 		}
 		for _, key.Counter = range []uint32{1 << 31, 6, 0} {
 			s.refused("copied")(s.signIn(key))
@@ -224,36 +218,36 @@ var cases = map[string]func(*site){
 	},
 	"sessions and links run out and are swept": func(s *site) {
 		desk := s.admin("desk-admin")
-		own, invitation := must(s.DeviceLink(s.Context(), desk.Session)), must(s.Invite(s.Context(), desk.Session, "night-admin"))
+		own, invitation := must.Get(s.DeviceLink(s.Context(), desk.Session)), must.Get(s.Invite(s.Context(), desk.Session, "night-admin"))
 		s.ahead = FreshFor
-		if !desk.Fresh || must(s.Session(s.Context(), desk.token)).Fresh {
+		if !desk.Fresh || must.Get(s.Session(s.Context(), desk.token)).Fresh {
 			s.Error("a session must be fresh at first and not later")
 		}
 		s.refused("link")(s.Invitee(s.Context(), own))
 		s.ahead = SessionLifetime
 		s.refused("signed out")(s.Session(s.Context(), desk.token))
-		must(s.Invitee(s.Context(), invitation))
+		must.Get(s.Invitee(s.Context(), invitation))
 		s.ahead = 2 * LinkLifetime
 		s.refused("link")(s.Invitee(s.Context(), invitation))
-		must(s.signIn(desk.key))
+		must.Get(s.signIn(desk.key))
 		if n := s.rows("people_challenges") + s.rows("people_sessions") + s.rows("people_links"); n != 2 {
 			s.Errorf("%d rows are left, want one session and its challenge", n)
 		}
 	},
 	"an invitation cannot take an admin's name": func(s *site) {
 		desk := s.admin("desk-admin")
-		stale, link := must(s.Invite(s.Context(), desk.Session, "Night-admin")), must(s.Invite(s.Context(), desk.Session, "night-admin"))
+		stale, link := must.Get(s.Invite(s.Context(), desk.Session, "Night-admin")), must.Get(s.Invite(s.Context(), desk.Session, "night-admin"))
 		s.refused("link")(s.Invitee(s.Context(), stale))
-		token := must(s.register(peopletest.New(s, origin), link, "desk-admin"))
-		if who := must(s.Session(s.Context(), token)); who.Name != "Night-admin" {
+		token := must.Get(s.register(peopletest.New(s, origin), link, "desk-admin"))
+		if who := must.Get(s.Session(s.Context(), token)); who.Name != "Night-admin" {
 			s.Errorf("the invitee is %q", who.Name)
 		}
 		s.refused("already")(s.Invite(s.Context(), desk.Session, " NIGHT-ADMIN "))
 	},
 	"removal ends sessions, passkeys and links": func(s *site) {
 		desk, night := s.admin("desk-admin"), s.admin("night-admin")
-		invitation := must(s.Invite(s.Context(), night.Session, "lab-admin"))
-		options, state, err := s.a.BeginRegistration(s.Context(), must(s.DeviceLink(s.Context(), night.Session)), "")
+		invitation := must.Get(s.Invite(s.Context(), night.Session, "lab-admin"))
+		options, state, err := s.a.BeginRegistration(s.Context(), must.Get(s.DeviceLink(s.Context(), night.Session)), "")
 		storetest.Must(s, err)
 		s.refused("yourself")(nil, s.Remove(s.Context(), night.Session, "NIGHT-ADMIN"))
 		storetest.Must(s, s.Remove(s.Context(), desk.Session, "night-admin"))
@@ -265,23 +259,23 @@ var cases = map[string]func(*site){
 	},
 	"a second passkey can remove the first": func(s *site) {
 		phone, night := s.admin("desk-admin"), s.admin("night-admin")
-		laptop := s.join(must(s.DeviceLink(s.Context(), phone.Session)))
-		if list := must(s.List(s.Context())); len(list) != 2 || len(list[0].Passkeys) != 2 {
+		laptop := s.join(must.Get(s.DeviceLink(s.Context(), phone.Session)))
+		if list := must.Get(s.List(s.Context())); len(list) != 2 || len(list[0].Passkeys) != 2 {
 			s.Errorf("the list is %+v", list)
 		}
 		s.refused("only your own")(s.RemovePasskey(s.Context(), laptop.Session, laptop.Passkey))
 		s.refused("only your own")(s.RemovePasskey(s.Context(), night.Session, phone.Passkey))
-		must(s.RemovePasskey(s.Context(), laptop.Session, phone.Passkey))
+		must.Get(s.RemovePasskey(s.Context(), laptop.Session, phone.Passkey))
 		s.refused("signed out")(s.Session(s.Context(), phone.token))
-		must(s.Session(s.Context(), laptop.token))
+		must.Get(s.Session(s.Context(), laptop.token))
 	},
 	"recovery keeps passkeys unless it resets": func(s *site) {
 		desk := s.admin("desk-admin")
 		s.admin("DESK-ADMIN")
-		must(s.signIn(desk.key))
-		link := must(s.Link(s.Context(), "desk-admin", true))
+		must.Get(s.signIn(desk.key))
+		link := must.Get(s.Link(s.Context(), "desk-admin", true))
 		s.refused("not registered")(s.signIn(desk.key))
-		must(s.register(desk.key, link, ""))
+		must.Get(s.register(desk.key, link, ""))
 		s.refused("signed out")(s.Session(s.Context(), desk.token))
 	},
 }
@@ -316,7 +310,7 @@ func TestOrigin(t *testing.T) {
 }
 
 func FuzzOpen(f *testing.F) {
-	k := must(New(storetest.Open(f)).Passkeys(f.Context(), origin))
+	k := must.Get(New(storetest.Open(f)).Passkeys(f.Context(), origin))
 	_, state, err := k.BeginSignIn()
 	storetest.Must(f, err)
 	f.Add(state[1:])
