@@ -2,16 +2,14 @@ package scenario
 
 import (
 	"fmt"
-	"io"
-	"net"
 	"net/http"
 	"net/netip"
 	"strings"
 	"testing"
-	"time"
 
 	"fleetidentity/broker/brokertest"
 	"fleetidentity/internal/protocol"
+	"fleetidentity/simtest/must"
 )
 
 func requestFrom(b *broker, forwarded string) error {
@@ -24,18 +22,18 @@ func TestAFullQueueRefusesAndNeverEvicts(t *testing.T) {
 	enrolled, first := b.Enrol(""), b.NewHost()
 	var ids []string
 	for _, h := range []*host{first, b.NewHost(), b.NewHost()} {
-		ids = append(ids, must(h.Request()).EnrolID)
+		ids = append(ids, must.Get(h.Request()).EnrolID)
 	}
 	before := get[protocol.Health](b, protocol.AdminHealth).Seq
 	refused(t, errOf(b.NewHost().Request()), protocol.CodeQueueFull)
-	equal(t, "the first", must(first.Request()).Status, protocol.StatusPending)
-	equal(t, "an enrolled key", must(enrolled.Request()).Status, protocol.StatusApproved)
+	equal(t, "the first", must.Get(first.Request()).Status, protocol.StatusPending)
+	equal(t, "an enrolled key", must.Get(enrolled.Request()).Status, protocol.StatusApproved)
 	equal(t, "records", get[protocol.Health](b, protocol.AdminHealth).Seq, before)
 
 	var denied protocol.Count
 	ok(t, b.Admin(protocol.AdminDenyMany, protocol.Act{IDs: append(ids, ids[0], "gone")}, &denied))
 	equal(t, "denied", denied.Count, 3)
-	must(b.NewHost().Request())
+	must.Get(b.NewHost().Request())
 }
 
 func TestRatePerAddress(t *testing.T) {
@@ -67,20 +65,4 @@ func TestOversizedHeaders(t *testing.T) {
 	if err == nil || !strings.Contains(err.Error(), "431") {
 		t.Fatalf("got %v, want status 431", err)
 	}
-}
-
-func TestConnectionsPerAddress(t *testing.T) {
-	t.Parallel()
-	b := brokertest.Start(t, options{})
-	h := b.Enrol("")
-	b.CloseIdle()
-	dialer := net.Dialer{LocalAddr: &net.TCPAddr{IP: net.IPv4(127, 0, 0, 2)}}
-	var last net.Conn
-	for range 2001 {
-		last = must(dialer.Dial("tcp", strings.TrimPrefix(b.URL, "https://")))
-		defer last.Close()
-	}
-	ok(t, last.SetReadDeadline(time.Now().Add(8*time.Second))) // sooner than the handshake's own limit
-	equal(t, "the connection past the limit", errOf(last.Read(make([]byte, 1))), io.EOF)
-	must(h.CheckIn(forced))
 }

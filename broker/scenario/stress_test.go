@@ -4,6 +4,7 @@ package scenario
 
 import (
 	"bytes"
+	"cmp"
 	"crypto/tls"
 	"fmt"
 	"io"
@@ -17,6 +18,7 @@ import (
 
 	"fleetidentity/broker/brokertest"
 	"fleetidentity/internal/protocol"
+	"fleetidentity/simtest/must"
 )
 
 // TestRealBrokerUnderAbuse caps the broker's memory and sends slow, oversized and
@@ -47,10 +49,10 @@ func TestRealBrokerUnderAbuse(t *testing.T) {
 		})
 	}
 	for range 400 {
-		stall(must(from.Dial("tcp", admin)), "")
-		stall(must(from.Dial("tcp", public)), "")
-		stall(must(tls.DialWithDialer(from, "tcp", public, config)), "POST /enrol/request HTTP/1.1\r\nHost: x\r\n")
-		stall(must(tls.DialWithDialer(from, "tcp", public, config)), "POST /enrol/renew HTTP/1.1\r\nHost: x\r\nContent-Length: 65000\r\n\r\n"+strings.Repeat(" ", 60000))
+		stall(must.Get(from.Dial("tcp", admin)), "")
+		stall(must.Get(from.Dial("tcp", public)), "")
+		stall(must.Get(tls.DialWithDialer(from, "tcp", public, config)), "POST /enrol/request HTTP/1.1\r\nHost: x\r\n")
+		stall(must.Get(tls.DialWithDialer(from, "tcp", public, config)), "POST /enrol/renew HTTP/1.1\r\nHost: x\r\nContent-Length: 65000\r\n\r\n"+strings.Repeat(" ", 60000))
 	}
 
 	flooder := &http.Client{Transport: &http.Transport{DialContext: from.DialContext, TLSClientConfig: config, MaxIdleConnsPerHost: 32}}
@@ -73,7 +75,7 @@ func TestRealBrokerUnderAbuse(t *testing.T) {
 	for range 9 {
 		for _, h := range hosts {
 			began := time.Now()
-			must(h.CheckIn(forced))
+			must.Get(h.CheckIn(forced))
 			slowest = max(slowest, time.Since(began))
 		}
 	}
@@ -86,4 +88,25 @@ func TestRealBrokerUnderAbuse(t *testing.T) {
 		t.Errorf("%d slow connections were kept, %d requests limited, %d refused as too large", held.Load(), limited.Load(), tooLarge.Load())
 	}
 	ok(t, p.Admin(protocol.AdminHealth, nil, nil))
+}
+
+// Both limits close a stranger's oldest connection, sooner than the handshake's own limit would.
+func TestRealIdleConnectionsKeepNoHostOut(t *testing.T) {
+	for name, addresses := range map[string]int{"past one address's share": 1, "past the total": 3} {
+		t.Run(name, func(t *testing.T) {
+			b := brokertest.Start(t, options{Queue: 1})
+			h := b.Enrol("")
+			b.CloseIdle()
+			var first net.Conn
+			for i := range min(addresses*2000, 5001) + 1 {
+				dialer := net.Dialer{LocalAddr: &net.TCPAddr{IP: net.IPv4(127, 0, 0, byte(2+i%addresses))}}
+				conn := must.Get(dialer.Dial("tcp", strings.TrimPrefix(b.URL, "https://")))
+				defer conn.Close()
+				first = cmp.Or(first, conn)
+			}
+			must.Get(h.CheckIn(forced))
+			ok(t, first.SetReadDeadline(time.Now().Add(5*time.Second)))
+			equal(t, "the oldest connection", errOf(first.Read(make([]byte, 1))), io.EOF)
+		})
+	}
 }

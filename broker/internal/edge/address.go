@@ -8,6 +8,8 @@ import (
 	"strings"
 	"sync"
 	"time"
+
+	"fleetidentity/internal/lobby"
 )
 
 // Proxies are the only peers whose X-Forwarded-For is believed.
@@ -18,25 +20,13 @@ func (p Proxies) Contains(addr netip.Addr) bool {
 	return slices.ContainsFunc(p, func(prefix netip.Prefix) bool { return prefix.Contains(addr) })
 }
 
-// Peer returns the address in a connection's host:port.
-func Peer(remote string) netip.Addr {
-	peer, _ := netip.ParseAddrPort(remote)
-	return peer.Addr().Unmap().WithZone("")
-}
-
 // client takes the last forwarded address, the one that the proxy itself wrote.
 func (p Proxies) client(r *http.Request) netip.Addr {
-	peer, forwarded := Peer(r.RemoteAddr), strings.Join(r.Header.Values("X-Forwarded-For"), ",")
+	peer, forwarded := lobby.Peer(r.RemoteAddr), strings.Join(r.Header.Values("X-Forwarded-For"), ",")
 	if addr, err := netip.ParseAddr(strings.TrimSpace(forwarded[strings.LastIndexByte(forwarded, ',')+1:])); err == nil && p.Contains(peer) {
 		return addr.Unmap().WithZone("")
 	}
 	return peer
-}
-
-// Network is what limits count as one sender: an IPv4 address or an IPv6 /64.
-func Network(addr netip.Addr) string {
-	prefix, _ := addr.Prefix(min(addr.BitLen(), 64))
-	return prefix.String()
 }
 
 // limiter is a token bucket for each key, kept as the time at which it is full again.

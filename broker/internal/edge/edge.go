@@ -18,6 +18,7 @@ import (
 	"fleetidentity/broker/internal/issuer"
 	"fleetidentity/broker/internal/registry"
 	"fleetidentity/broker/internal/web"
+	"fleetidentity/internal/lobby"
 	"fleetidentity/internal/protocol"
 )
 
@@ -72,7 +73,7 @@ func (x *exchange) signed() bool { return x.Header.Get(protocol.HeaderSignature)
 func (e *edge) post(handle func(*exchange) (any, error)) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
 		from := e.proxies.client(r)
-		x := &exchange{Request: r, Caller: registry.Caller{Address: from.String()}, network: Network(from)}
+		x := &exchange{Request: r, Caller: registry.Caller{Address: from.String()}, network: lobby.Sender(from)}
 		var result any
 		var err error
 		if x.body, err = web.Body(w, r, protocol.MaxBody); err == nil {

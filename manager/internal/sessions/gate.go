@@ -10,10 +10,13 @@ import (
 
 	"google.golang.org/grpc/credentials"
 
+	"fleetidentity/internal/lobby"
 	"fleetidentity/internal/trust"
 )
 
 const (
+	// maxHandshakes keeps strangers from taking the descriptors and memory that hosts need.
+	maxHandshakes    = 4096
 	handshakeTimeout = 20 * time.Second
 	// A host's handshake takes about 3 KiB. TLS alone would hold 256 KiB for a stranger.
 	maxHandshakeBytes = 16 << 10
@@ -36,14 +39,14 @@ func (c *client) hangUp() { time.AfterFunc(2*time.Second, func() { c.conn.Close(
 type gate struct {
 	credentials.TransportCredentials
 
-	lobby *lobby
+	lobby *lobby.Lobby
 
 	mu     sync.Mutex
 	unused map[string]*client // by key
 }
 
 func (g *gate) ServerHandshake(raw net.Conn) (net.Conn, credentials.AuthInfo, error) {
-	defer g.lobby.enter(raw)()
+	defer g.lobby.Enter(raw, maxHandshakes)()
 	metered := &meter{Conn: raw, left: maxHandshakeBytes}
 	conn, info, err := g.TransportCredentials.ServerHandshake(metered)
 	if err != nil {

@@ -10,6 +10,7 @@ import (
 	"google.golang.org/grpc/keepalive"
 
 	"fleetidentity/internal/agentpb"
+	"fleetidentity/internal/lobby"
 	"fleetidentity/internal/trust"
 )
 
@@ -32,7 +33,7 @@ func (h *Hub) Server(identity func() (*tls.Certificate, *trust.Bundle)) *grpc.Se
 		},
 	}
 	server := grpc.NewServer(
-		grpc.Creds(&gate{TransportCredentials: credentials.NewTLS(config), lobby: newLobby(), unused: map[string]*client{}}), grpc.ConnectionTimeout(handshakeTimeout),
+		grpc.Creds(&gate{TransportCredentials: credentials.NewTLS(config), lobby: lobby.New(maxHandshakes), unused: map[string]*client{}}), grpc.ConnectionTimeout(handshakeTimeout),
 		grpc.MaxConcurrentStreams(1), grpc.MaxRecvMsgSize(agentpb.MaxMessage), grpc.MaxHeaderListSize(8<<10),
 		// TLS buffers already, and the messages are small: a stream needs little of its own.
 		grpc.ReadBufferSize(0), grpc.WriteBufferSize(4<<10), grpc.StaticStreamWindowSize(64<<10),
