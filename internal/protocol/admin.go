@@ -9,7 +9,7 @@ const (
 	AdminMetrics     = "GET /metrics"            // Prometheus text
 	AdminCA          = "GET /enrol/ca"           // the fleet's CA chains, PEM
 	AdminCRL         = "GET /enrol/crl"          // as on the public listener
-	AdminHosts       = "GET /enrol/hosts"        // []Host; ?state= ?expires_before= ?seen_before= ?seen_after= (RFC 3339) ?alert=1
+	AdminHosts       = "GET /enrol/hosts"        // []Host; ?state= ?expires_before= ?seen_before= ?seen_after= (RFC 3339) ?alert=1; ?refs=1 gives []HostRef
 	AdminCertificate = "POST /enrol/certificate" // CertificateRequest gives Certificate; only for the credential's own server names
 
 	AdminPending      = "GET /enrol/pending"             // []Pending, oldest first; ?words= picks by fingerprint

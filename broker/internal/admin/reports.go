@@ -38,8 +38,13 @@ func hosts(c *call) (_ any, err error) {
 	web.Send(c.w, http.StatusOK, []byte("["))
 	out := bufio.NewWriterSize(c.w, 1<<16)
 	encoder, comma := json.NewEncoder(out), ""
-	for host := range list {
-		if _, _ = out.WriteString(comma); encoder.Encode(&host) != nil {
+	var host protocol.Host
+	row := func() any { return &host }
+	if query.Get("refs") != "" {
+		row = func() any { return protocol.HostRef{ID: host.ID, Name: host.Name, State: host.State} }
+	}
+	for host = range list {
+		if _, _ = out.WriteString(comma); encoder.Encode(row()) != nil {
 			return nil, nil // the client left
 		}
 		comma = ","
