@@ -31,6 +31,7 @@ import (
 	"fleetidentity/broker/internal/statedir"
 	"fleetidentity/internal/protocol"
 	"fleetidentity/internal/trust"
+	"fleetidentity/simtest/must"
 )
 
 // Options are those of fleet-broker serve. All may be left zero.
@@ -242,11 +243,4 @@ func Do(client *http.Client, method, url string, header http.Header, body []byte
 	return resp.Header, data, err
 }
 
-func marshal(v any) []byte { return must(json.Marshal(v)) }
-
-func must[T any](v T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return v
-}
+func marshal(v any) []byte { return must.Get(json.Marshal(v)) }

@@ -15,6 +15,7 @@ import (
 
 	"fleetidentity/broker/internal/issuer"
 	"fleetidentity/internal/protocol"
+	"fleetidentity/simtest/must"
 )
 
 // Chip is an EK in software, which is all that the broker can know of an EK of unknown origin.
@@ -28,12 +29,12 @@ func NewChip() *Chip { return &Chip{EK: issuer.NewKey()} }
 
 // Hash returns the EK hash.
 func (c *Chip) Hash() string {
-	sum := sha256.Sum256(must(x509.MarshalPKIXPublicKey(&c.EK.PublicKey)))
+	sum := sha256.Sum256(must.Get(x509.MarshalPKIXPublicKey(&c.EK.PublicKey)))
 	return hex.EncodeToString(sum[:])
 }
 
 func publicArea(template tpm2.TPMTPublic, key *ecdsa.PrivateKey) *tpm2.TPMTPublic {
-	point := must(key.PublicKey.Bytes())
+	point := must.Get(key.PublicKey.Bytes())
 	template.Unique = tpm2.NewTPMUPublicID(tpm2.TPMAlgECC, &tpm2.TPMSECCPoint{X: tpm2.TPM2BECCParameter{Buffer: point[1:33]}, Y: tpm2.TPM2BECCParameter{Buffer: point[33:]}})
 	return &template
 }
@@ -50,9 +51,9 @@ func (c *Chip) NewHost(b *Client) *Host {
 		e := &protocol.Evidence{KeyPublic: tpm2.Marshal(key), EKPublic: tpm2.Marshal(publicArea(tpm2.ECCEKTemplate, c.EK)), EKCert: c.Cert}
 		if credential != nil {
 			x, y := credential.EncryptedSecret[2:34], credential.EncryptedSecret[36:]
-			z := must(must(c.EK.ECDH()).ECDH(must(ecdh.P256().NewPublicKey(slices.Concat([]byte{4}, x, y)))))
-			seed := tpm2.KDFe(crypto.SHA256, z, "IDENTITY", x, must(c.EK.PublicKey.Bytes())[1:33], 256)
-			block := must(aes.NewCipher(tpm2.KDFa(crypto.SHA256, seed, "STORAGE", must(tpm2.ObjectName(key)).Buffer, nil, 128)))
+			z := must.Get(must.Get(c.EK.ECDH()).ECDH(must.Get(ecdh.P256().NewPublicKey(slices.Concat([]byte{4}, x, y)))))
+			seed := tpm2.KDFe(crypto.SHA256, z, "IDENTITY", x, must.Get(c.EK.PublicKey.Bytes())[1:33], 256)
+			block := must.Get(aes.NewCipher(tpm2.KDFa(crypto.SHA256, seed, "STORAGE", must.Get(tpm2.ObjectName(key)).Buffer, nil, 128)))
 			sealed := credential.IDObject[34:]
 			cipher.NewCFBDecrypter(block, make([]byte, 16)).XORKeyStream(sealed, sealed) //nolint:staticcheck // the TPM prescribes CFB
 			e.Secret = sealed[2:]

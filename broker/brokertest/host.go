@@ -13,6 +13,7 @@ import (
 	"fleetidentity/broker/internal/issuer"
 	"fleetidentity/internal/protocol"
 	"fleetidentity/internal/trust"
+	"fleetidentity/simtest/must"
 )
 
 // Host is a machine whose key is in memory. It does not verify the broker's signatures.
@@ -56,7 +57,7 @@ func (h *Host) CSRPEM() string {
 }
 
 // Leaf returns the host's certificate.
-func (h *Host) Leaf() *x509.Certificate { return must(x509.ParseCertificate(h.Cert)) }
+func (h *Host) Leaf() *x509.Certificate { return must.Get(x509.ParseCertificate(h.Cert)) }
 
 // Hello fetches a challenge and, if attest is set, the evidence to go with it.
 func (h *Host) Hello(attest bool) (signed protocol.Signed, evidence *protocol.Evidence, err error) {
@@ -77,7 +78,7 @@ func (h *Host) Hello(attest bool) (signed protocol.Signed, evidence *protocol.Ev
 // Sign returns a message's body and the header that authenticates it.
 func (h *Host) Sign(route string, message any) (http.Header, []byte) {
 	body := marshal(message)
-	signature := must(ecdsa.SignASN1(rand.Reader, h.Key, protocol.RequestDigest(route, body)))
+	signature := must.Get(ecdsa.SignASN1(rand.Reader, h.Key, protocol.RequestDigest(route, body)))
 	return http.Header{protocol.HeaderSignature: {base64.StdEncoding.EncodeToString(signature)}}, body
 }
 
@@ -100,7 +101,7 @@ func (h *Host) Request() (out protocol.EnrolAnswer, err error) {
 func (h *Host) Status(wait int) (out protocol.Status, err error) {
 	_, _, err = Do(h.client.Public, http.MethodGet, fmt.Sprintf("%s%s%s?wait=%d", h.client.URL, protocol.RouteStatus, h.KeyID(), wait), nil, nil, &out)
 	if out.Cert != "" {
-		leaf := must(trust.DecodePEM([]byte(out.Cert)))[0]
+		leaf := must.Get(trust.DecodePEM([]byte(out.Cert)))[0]
 		h.ID, h.Cert = trust.HostID(leaf), leaf.Raw
 	}
 	return out, err
@@ -140,7 +141,7 @@ func (h *Host) Offer(orderID string, next *Host) (protocol.CheckInAnswer, error)
 	if err != nil {
 		return protocol.CheckInAnswer{}, err
 	}
-	signature := must(ecdsa.SignASN1(rand.Reader, next.Key, protocol.NextKeyDigest(orderID, h.CSR.RawSubjectPublicKeyInfo)))
+	signature := must.Get(ecdsa.SignASN1(rand.Reader, next.Key, protocol.NextKeyDigest(orderID, h.CSR.RawSubjectPublicKeyInfo)))
 	out, err := h.CheckIn(protocol.CheckIn{Rotation: &protocol.NextKey{ID: orderID, CSR: next.CSR.Raw, Signature: signature, Evidence: evidence}})
 	next.ID, next.Cert = h.ID, out.NextCertificate
 	return out, err
@@ -148,6 +149,6 @@ func (h *Host) Offer(orderID string, next *Host) (protocol.CheckInAnswer, error)
 
 // HandOver gives a re-enrol order to next, for its next request.
 func (h *Host) HandOver(orderID string, next *Host) {
-	signature := must(ecdsa.SignASN1(rand.Reader, h.Key, protocol.OrderDigest(orderID, next.CSR.RawSubjectPublicKeyInfo)))
+	signature := must.Get(ecdsa.SignASN1(rand.Reader, h.Key, protocol.OrderDigest(orderID, next.CSR.RawSubjectPublicKeyInfo)))
 	next.Order = &protocol.OrderProof{ID: orderID, OldKey: h.CSR.RawSubjectPublicKeyInfo, Signature: signature}
 }

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"fleetidentity/broker/internal/statedir"
+	"fleetidentity/simtest/must"
 )
 
 // Process is the fleet-broker binary, for tests that kill it or weigh it.
@@ -32,7 +33,7 @@ func NewProcess(t testing.TB, dir string) *Process {
 	}
 	if dir == "" {
 		p.Dir = t.TempDir()
-		must(statedir.Init(p.Dir, []string{"127.0.0.1"}, time.Now()))
+		must.Get(statedir.Init(p.Dir, []string{"127.0.0.1"}, time.Now()))
 	}
 	t.Cleanup(p.Kill)
 	return p
@@ -45,7 +46,7 @@ func (p *Process) Start(wrapper ...string) {
 	p.t.Helper()
 	args := append(wrapper, p.Binary, "serve", "--dir", p.Dir, "--listen", "127.0.0.1:0", "--admin-listen", "127.0.0.1:0")
 	p.Cmd = exec.Command(args[0], args[1:]...)
-	stderr := must(p.Cmd.StderrPipe())
+	stderr := must.Get(p.Cmd.StderrPipe())
 	if err := p.Cmd.Start(); err != nil {
 		p.t.Fatal(err)
 	}
@@ -53,7 +54,7 @@ func (p *Process) Start(wrapper ...string) {
 		if m := listening.FindStringSubmatch(lines.Text()); m != nil {
 			go io.Copy(io.Discard, stderr) //nolint:errcheck // ends with the process
 			p.URL, p.AdminURL = "https://"+m[1], "https://"+m[2]
-			must(0, p.Trust(p.Dir))
+			must.Get(0, p.Trust(p.Dir))
 			return
 		}
 	}
@@ -69,6 +70,6 @@ func (p *Process) Kill() {
 
 // MemoryMB returns a figure of /proc/PID/status, such as VmRSS or VmHWM, in millions of bytes.
 func (p *Process) MemoryMB(field string) int {
-	status := must(os.ReadFile("/proc/" + strconv.Itoa(p.Cmd.Process.Pid) + "/status"))
-	return must(strconv.Atoi(string(regexp.MustCompile(field + `:\s*(\d+)`).FindSubmatch(status)[1]))) * 1024 / 1e6
+	status := must.Get(os.ReadFile("/proc/" + strconv.Itoa(p.Cmd.Process.Pid) + "/status"))
+	return must.Get(strconv.Atoi(string(regexp.MustCompile(field + `:\s*(\d+)`).FindSubmatch(status)[1]))) * 1024 / 1e6
 }

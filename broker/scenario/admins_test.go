@@ -13,6 +13,7 @@ import (
 	"fleetidentity/broker/internal/statedir"
 	"fleetidentity/internal/protocol"
 	"fleetidentity/internal/trust"
+	"fleetidentity/simtest/must"
 )
 
 func as(t *testing.T, b *broker, admin protocol.Admin) *brokertest.Client {
@@ -59,7 +60,7 @@ func TestOnlyAManagerNamesTheApprover(t *testing.T) {
 	t.Parallel()
 	b := brokertest.Start(t, options{})
 	manager := as(t, b, protocol.Admin{Name: "console", Role: protocol.RoleManager})
-	answer := must(b.NewHost().Request())
+	answer := must.Get(b.NewHost().Request())
 	approve := func(c *brokertest.Client) error {
 		_, _, err := brokertest.Do(c.AdminHTTP(), http.MethodPost, b.AdminURL+"/enrol/approve/"+answer.EnrolID,
 			http.Header{protocol.HeaderApprover: {"night+shift"}}, []byte(`{"words":"`+answer.Fingerprint+`"}`), nil)
@@ -80,7 +81,7 @@ func TestAServiceGetsOnlyItsOwnNames(t *testing.T) {
 		err = c.Admin(protocol.AdminCertificate, protocol.CertificateRequest{CSR: issuer.NewCSR(issuer.NewKey()).Raw, ServerNames: []string{name}}, &out)
 		return out, err
 	}
-	leaf := must(trust.DecodePEM([]byte(must(ask(service, "boot.example")).PEM)))[0]
+	leaf := must.Get(trust.DecodePEM([]byte(must.Get(ask(service, "boot.example")).PEM)))[0]
 	ok(t, errOf(b.Bundle.Verify(leaf, x509.ExtKeyUsageServerAuth, b.Now())))
 	equal(t, "URIs", len(leaf.URIs), 0)
 	if _, err := b.Bundle.Verify(leaf, x509.ExtKeyUsageClientAuth, b.Now()); err == nil {

@@ -16,6 +16,7 @@ import (
 	"fleetidentity/broker/brokertest"
 	"fleetidentity/broker/internal/journal"
 	"fleetidentity/internal/protocol"
+	"fleetidentity/simtest/must"
 )
 
 // volatile is a disk whose power fails at a chosen sync. Only synced writes, and
@@ -37,7 +38,7 @@ func (v *volatile) Sync() error {
 	if v.cache = nil; v.syncsLeft.Add(-1) < 0 {
 		data, err = data[:len(data)/2], v.err
 	}
-	must(v.File.Write(data))
+	must.Get(v.File.Write(data))
 	return err
 }
 
@@ -149,20 +150,20 @@ func TestASnapshotEqualsAReplay(t *testing.T) {
 	t.Parallel()
 	b := brokertest.Start(t, options{SnapshotEvery: 1, Journal: journal.Options{SegmentSize: 2 << 10}})
 	old, next, _ := issued(b)
-	must(next.CheckIn(plain))
+	must.Get(next.CheckIn(plain))
 	gone, denied := b.Enrol("gone"), b.NewHost()
-	must(act(b, "gone", protocol.ActRevoke))
-	ok(t, b.Admin(protocol.AdminDeny, nil, nil, must(denied.Request()).EnrolID))
-	must(invite(b, invitation(strings.Repeat("ab", 32), "kept")))
+	must.Get(act(b, "gone", protocol.ActRevoke))
+	ok(t, b.Admin(protocol.AdminDeny, nil, nil, must.Get(denied.Request()).EnrolID))
+	must.Get(invite(b, invitation(strings.Repeat("ab", 32), "kept")))
 	b.Jump(0)
 	view := func() []any {
 		return []any{
 			get[[]protocol.Host](b, protocol.AdminHosts), get[[]protocol.Invitation](b, protocol.AdminInvitations), get[[]protocol.Admin](b, protocol.AdminAdmins),
-			onCRL(b, gone.Cert), onCRL(b, old.Cert), errOf(old.Status(0)).Error(), must(next.Status(0)), must(denied.Status(0)), b.NewHost().Enrol(named("kept")).Error(),
+			onCRL(b, gone.Cert), onCRL(b, old.Cert), errOf(old.Status(0)).Error(), must.Get(next.Status(0)), must.Get(denied.Status(0)), b.NewHost().Enrol(named("kept")).Error(),
 		}
 	}
 	want, path := view(), filepath.Join(b.Dir, "journal", "snapshot")
-	snapshot := must(os.ReadFile(path))
+	snapshot := must.Get(os.ReadFile(path))
 	for name, content := range map[string][]byte{"whole": snapshot, "empty": nil, "damaged": bytes.ReplaceAll(snapshot, []byte("gone"), []byte("g0ne"))} {
 		b.Stop()
 		ok(t, os.WriteFile(path, content, 0o600))

@@ -18,10 +18,11 @@ import (
 	"fleetidentity/broker/brokertest"
 	"fleetidentity/internal/fingerprint"
 	"fleetidentity/internal/protocol"
+	"fleetidentity/simtest/must"
 )
 
 func unsigned(csr string, context protocol.Context) []byte {
-	return must(json.Marshal(protocol.EnrolRequest{CSR: csr, Context: context}))
+	return must.Get(json.Marshal(protocol.EnrolRequest{CSR: csr, Context: context}))
 }
 
 func csrPEM(der []byte) string {
@@ -32,12 +33,12 @@ func TestCeremony(t *testing.T) {
 	t.Parallel()
 	b := brokertest.Start(t, options{})
 	h := b.NewHost()
-	answer := must(h.Request())
+	answer := must.Get(h.Request())
 	equal(t, "words", answer.Fingerprint, fingerprint.Of(h.CSR.RawSubjectPublicKeyInfo, answer.Nonce))
 	woken := make(chan protocol.Status)
-	go func() { woken <- must(h.Status(50)) }()
+	go func() { woken <- must.Get(h.Status(50)) }()
 
-	other := must(b.NewHost().Request())
+	other := must.Get(b.NewHost().Request())
 	refused(t, b.Admin(protocol.AdminApprove, protocol.Approval{Words: other.Fingerprint}, nil, answer.EnrolID), protocol.CodeWrongWords)
 	refused(t, b.Admin(protocol.AdminApprove, nil, nil, answer.EnrolID), protocol.CodeWrongWords)
 	refused(t, b.Admin(protocol.AdminApprove, protocol.Approval{Invited: true}, nil, answer.EnrolID), protocol.CodeUnproved)
@@ -56,14 +57,14 @@ func TestCeremony(t *testing.T) {
 		t.Fatal("a host could pose as a server")
 	}
 	b.Restart()
-	equal(t, "status after a restart", must(h.Request()).Status, protocol.StatusApproved)
+	equal(t, "status after a restart", must.Get(h.Request()).Status, protocol.StatusApproved)
 }
 
 func TestOnlyTheKeyOfACSRCounts(t *testing.T) {
 	t.Parallel()
 	b := brokertest.Start(t, options{})
 	h := b.NewHost()
-	h.CSR = must(x509.ParseCertificateRequest(must(x509.CreateCertificateRequest(rand.Reader,
+	h.CSR = must.Get(x509.ParseCertificateRequest(must.Get(x509.CreateCertificateRequest(rand.Reader,
 		&x509.CertificateRequest{Subject: pkix.Name{CommonName: "radius"}, DNSNames: []string{"radius.example"}}, h.Key))))
 	ok(t, h.Enrol(named("ws-1")))
 	equal(t, "subject", h.Leaf().Subject.String(), "CN=ws-1")
@@ -73,7 +74,7 @@ func TestOnlyTheKeyOfACSRCounts(t *testing.T) {
 func TestBadRequestsNameTheirCause(t *testing.T) {
 	t.Parallel()
 	b := brokertest.Start(t, options{})
-	p384 := must(x509.CreateCertificateRequest(rand.Reader, &x509.CertificateRequest{}, must(ecdsa.GenerateKey(elliptic.P384(), rand.Reader))))
+	p384 := must.Get(x509.CreateCertificateRequest(rand.Reader, &x509.CertificateRequest{}, must.Get(ecdsa.GenerateKey(elliptic.P384(), rand.Reader))))
 	forged := slices.Clone(b.NewHost().CSR.Raw)
 	forged[len(forged)-1] ^= 1
 	for cause, body := range map[string][]byte{
@@ -107,7 +108,7 @@ func TestOnlyAFreshSignatureChangesTheContext(t *testing.T) {
 	header, body := h.Sign(protocol.RouteRequest, protocol.EnrolRequest{Signed: signed, CSR: h.CSRPEM(), Context: protocol.Context{Port: "old"}})
 	ok(t, post(b, protocol.RouteRequest, header, body, nil))
 	h.Context.Port = "new"
-	must(h.Request())
+	must.Get(h.Request())
 	refused(t, post(b, protocol.RouteRequest, header, body, nil), protocol.CodeChallenge)
 	equal(t, "port", port(), "new")
 }
@@ -116,32 +117,32 @@ func TestWordsOutliveARestartAndAnExpiry(t *testing.T) {
 	t.Parallel()
 	b := brokertest.Start(t, options{})
 	h := b.NewHost()
-	first := must(h.Request())
+	first := must.Get(h.Request())
 	b.Restart()
 	refused(t, errOf(h.Status(0)), protocol.CodeNotFound)
-	equal(t, "words", must(h.Request()).Fingerprint, first.Fingerprint)
+	equal(t, "words", must.Get(h.Request()).Fingerprint, first.Fingerprint)
 	b.Advance(30*time.Minute + time.Second)
-	equal(t, "status", must(h.Status(0)).Status, protocol.StatusExpired)
+	equal(t, "status", must.Get(h.Status(0)).Status, protocol.StatusExpired)
 	refused(t, b.Admin(protocol.AdminApprove, protocol.Approval{Words: first.Fingerprint}, nil, first.EnrolID), protocol.CodeNotFound)
-	equal(t, "status", must(h.Request()).Status, protocol.StatusPending)
+	equal(t, "status", must.Get(h.Request()).Status, protocol.StatusPending)
 }
 
 func TestExpiryWakesAPoll(t *testing.T) {
 	t.Parallel()
 	b := brokertest.Start(t, options{RequestTTL: time.Second})
 	h := b.NewHost()
-	must(h.Request())
-	equal(t, "status", must(h.Status(50)).Status, protocol.StatusExpired)
+	must.Get(h.Request())
+	equal(t, "status", must.Get(h.Status(50)).Status, protocol.StatusExpired)
 }
 
 func TestDenialIsKeptAndLapses(t *testing.T) {
 	t.Parallel()
 	b := brokertest.Start(t, options{})
 	h := b.NewHost()
-	answer := must(h.Request())
+	answer := must.Get(h.Request())
 	ok(t, b.Admin(protocol.AdminDeny, nil, nil, answer.EnrolID))
 	b.Restart()
-	equal(t, "status", must(h.Request()).Status, protocol.StatusDenied)
+	equal(t, "status", must.Get(h.Request()).Status, protocol.StatusDenied)
 	refused(t, b.Admin(protocol.AdminApprove, protocol.Approval{Words: answer.Fingerprint}, nil, answer.EnrolID), protocol.CodeNotFound)
 	equal(t, "audited context", eventsOf(b, protocol.EventDenied)[0].Denied[0].Context, h.Context)
 	b.Advance(11 * time.Minute)
@@ -151,12 +152,12 @@ func TestDenialIsKeptAndLapses(t *testing.T) {
 func TestConcurrentApprovalsMakeOneHost(t *testing.T) {
 	t.Parallel()
 	b := brokertest.Start(t, options{})
-	answer := must(b.NewHost().Request())
+	answer := must.Get(b.NewHost().Request())
 	var wg sync.WaitGroup
 	hosts := make([]protocol.Host, 8)
 	for i := range hosts {
 		wg.Go(func() {
-			must(0, b.Admin(protocol.AdminApprove, protocol.Approval{Words: answer.Fingerprint}, &hosts[i], answer.EnrolID))
+			must.Get(0, b.Admin(protocol.AdminApprove, protocol.Approval{Words: answer.Fingerprint}, &hosts[i], answer.EnrolID))
 		})
 	}
 	wg.Wait()
@@ -175,7 +176,7 @@ func TestNames(t *testing.T) {
 	for _, name := range []string{"=cmd()", `a"b`, strings.Repeat("n", 65), first.ID} {
 		refused(t, b.NewHost().Enrol(named(name)), protocol.CodeBadRequest)
 	}
-	must(act(b, "BÜRO 12", protocol.ActRetire))
+	must.Get(act(b, "BÜRO 12", protocol.ActRetire))
 	equal(t, "retired host by name", record(b, "Büro 12").ID, first.ID)
 	equal(t, "reused name", b.Enrol("Büro 12").ID, record(b, "Büro 12").ID)
 }

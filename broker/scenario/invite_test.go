@@ -12,6 +12,7 @@ import (
 	"fleetidentity/broker/internal/issuer"
 	"fleetidentity/internal/protocol"
 	"fleetidentity/internal/trust"
+	"fleetidentity/simtest/must"
 )
 
 func invitation(ek, name string) protocol.Invitation {
@@ -31,11 +32,11 @@ func TestAnInvitationIsUsedOnceByTheFirstKey(t *testing.T) {
 	b.Enrol("taken")
 	liar := b.NewHost()
 	liar.Context.EKHash = c.Hash()
-	must(invite(b, invitation(c.Hash(), "ws-1")))
+	must.Get(invite(b, invitation(c.Hash(), "ws-1")))
 	refused(t, liar.Enrol(invited), protocol.CodeUnproved) // and it fills the queue
 
 	first, second := c.NewHost(b.Client), c.NewHost(b.Client)
-	id := must(first.Request()).EnrolID
+	id := must.Get(first.Request()).EnrolID
 	refused(t, errOf(second.Request()), protocol.CodeQueueFull)
 	ok(t, b.Admin(protocol.AdminDeny, nil, nil, liar.KeyID()))
 	equal(t, "hosts before a human approves", len(get[[]protocol.Host](b, protocol.AdminHosts)), 1)
@@ -54,7 +55,7 @@ func TestAnInvitationIsUsedOnceByTheFirstKey(t *testing.T) {
 	equal(t, "an identical retry", again.Serial, first.ID)
 	b.Advance(day)
 	refused(t, b.Admin(protocol.AdminApprove, invited, nil, id), protocol.CodeUnproved)
-	must(act(b, first.ID, protocol.ActRevoke))
+	must.Get(act(b, first.ID, protocol.ActRevoke))
 	refused(t, b.Admin(protocol.AdminApprove, invited, nil, id), protocol.CodeRevoked)
 }
 
@@ -62,24 +63,24 @@ func TestInvitationsExpireAndCanBeRevoked(t *testing.T) {
 	t.Parallel()
 	b, revoked, expired := brokertest.Start(t, options{}), brokertest.NewChip(), brokertest.NewChip()
 	list := []protocol.Invitation{invitation(revoked.Hash(), "a"), invitation(expired.Hash(), "b")}
-	must(invite(b, list...))
+	must.Get(invite(b, list...))
 	refused(t, b.NewHost().Enrol(named("b")), protocol.CodeConflict)
 	h := revoked.NewHost(b.Client)
-	must(h.Request())
+	must.Get(h.Request())
 	ok(t, b.Admin(protocol.AdminUninvite, nil, nil, revoked.Hash()))
 	refused(t, h.Enrol(invited), protocol.CodeUnproved)
-	equal(t, "repeated", strings.Join(must(invite(b, list...)), " "), "revoked unchanged")
+	equal(t, "repeated", strings.Join(must.Get(invite(b, list...)), " "), "revoked unchanged")
 	b.Advance(2 * time.Hour)
-	equal(t, "repeated later", strings.Join(must(invite(b, list...)), " "), "revoked updated")
+	equal(t, "repeated later", strings.Join(must.Get(invite(b, list...)), " "), "revoked updated")
 	end := get[[]protocol.Invitation](b, protocol.AdminInvitations)[1].ExpiresAt
 	ok(t, b.Admin(protocol.AdminInvite, protocol.Invite{Invitations: []protocol.Invitation{{EKHash: expired.Hash(), Binding: named("b").Binding}}, TTLSeconds: 1}, nil))
 	equal(t, "end after a shorter list", get[[]protocol.Invitation](b, protocol.AdminInvitations)[1].ExpiresAt, end)
 	b.Advance(day)
 	h = expired.NewHost(b.Client)
 	refused(t, h.Enrol(invited), protocol.CodeUnproved)
-	equal(t, "renewed", strings.Join(must(invite(b, list...)), " "), "revoked created")
+	equal(t, "renewed", strings.Join(must.Get(invite(b, list...)), " "), "revoked created")
 	ok(t, h.Enrol(invited))
-	equal(t, "afterwards", strings.Join(must(invite(b, list...)), " "), "revoked enrolled")
+	equal(t, "afterwards", strings.Join(must.Get(invite(b, list...)), " "), "revoked enrolled")
 }
 
 func TestAListIsAllOrNothing(t *testing.T) {
@@ -104,7 +105,7 @@ func TestAWipedTPMNeedsAChoice(t *testing.T) {
 	old, wiped := c.NewHost(b.Client), c.NewHost(b.Client)
 	ok(t, old.Enrol(protocol.Approval{Binding: protocol.Binding{Name: "ws-1", AssetTag: "A-1"}}))
 	refused(t, wiped.Enrol(named("")), protocol.CodeWasHost)
-	must(act(b, "ws-1", protocol.ActRevoke))
+	must.Get(act(b, "ws-1", protocol.ActRevoke))
 	equal(t, "shown", strings.Contains(wiped.Enrol(named("")).Error(), "was revoked host ws-1"), true)
 
 	ok(t, wiped.Enrol(protocol.Approval{Replace: "ws-1"}))
@@ -119,7 +120,7 @@ func TestAWipedTPMNeedsAChoice(t *testing.T) {
 
 	// The old board stays known, and an old list does not invite it again.
 	b.Restart()
-	equal(t, "its row", must(invite(b, invitation(c.Hash(), "ws-1")))[0], protocol.InviteEnrolled)
+	equal(t, "its row", must.Get(invite(b, invitation(c.Hash(), "ws-1")))[0], protocol.InviteEnrolled)
 	reused := c.NewHost(b.Client)
 	refused(t, reused.Enrol(named("")), protocol.CodeWasHost)
 	ok(t, reused.Enrol(protocol.Approval{NewHost: true}))
@@ -130,8 +131,8 @@ func TestAVendorBundle(t *testing.T) {
 	t.Parallel()
 	folder := filepath.Join(t.TempDir(), "vendor")
 	ok(t, issuer.Create(folder, "Vendor", time.Now(), time.Now().Add(day)))
-	vendor, genuine := must(issuer.LoadOne(folder)), brokertest.NewChip()
-	genuine.Cert = must(vendor.Issue(t.Context(), issuer.Request{CSR: issuer.NewCSR(genuine.EK), Now: time.Now(), Lifetime: day})).Raw
+	vendor, genuine := must.Get(issuer.LoadOne(folder)), brokertest.NewChip()
+	genuine.Cert = must.Get(vendor.Issue(t.Context(), issuer.Request{CSR: issuer.NewCSR(genuine.EK), Now: time.Now(), Lifetime: day})).Raw
 	roots := filepath.Join(t.TempDir(), "roots.pem")
 	ok(t, os.WriteFile(roots, trust.EncodePEM(vendor.Certificates[0].Raw), 0o600))
 	b := brokertest.Start(t, options{EKRoots: []string{roots}})
@@ -146,11 +147,11 @@ func TestAVendorBundle(t *testing.T) {
 	h := genuine.NewHost(b.Client)
 	ok(t, h.Enrol(named("ws-1")))
 	b.Advance(2 * day) // the EK certificate has expired, and the level must hold
-	order := must(act(b, "ws-1", protocol.ActRotate)).Rotation.ID
+	order := must.Get(act(b, "ws-1", protocol.ActRotate)).Rotation.ID
 	refused(t, errOf(h.Offer(order, b.NewHost())), protocol.CodeUnproved)
 	refused(t, errOf(h.Offer(order, brokertest.NewChip().NewHost(b.Client))), protocol.CodeUnproved)
 	next := genuine.NewHost(b.Client)
-	must(h.Offer(order, next))
-	must(next.CheckIn(plain))
+	must.Get(h.Offer(order, next))
+	must.Get(next.CheckIn(plain))
 	equal(t, "proof", record(b, "ws-1").Attestation.Proof, protocol.ProofVendor)
 }

@@ -15,6 +15,7 @@ import (
 	"fleetidentity/broker/internal/issuer"
 	"fleetidentity/internal/protocol"
 	"fleetidentity/internal/trust"
+	"fleetidentity/simtest/must"
 )
 
 func TestRenewalFollowsTheBrokersClock(t *testing.T) {
@@ -23,17 +24,17 @@ func TestRenewalFollowsTheBrokersClock(t *testing.T) {
 	h := b.Enrol("ws-1")
 	id, first := h.ID, h.Cert
 	b.Advance(14 * day)
-	must(h.CheckIn(plain))
+	must.Get(h.CheckIn(plain))
 	equal(t, "serial before half-life", serial(h), id)
 	b.Advance(4*day + time.Minute)
-	must(h.CheckIn(plain))
+	must.Get(h.CheckIn(plain))
 	if serial(h) == id || trust.HostID(h.Leaf()) != id || onCRL(b, first) {
 		t.Fatalf("renewal gave serial %s for host %s", serial(h), trust.HostID(h.Leaf()))
 	}
 	// A host that lost the answer gets the same certificate.
 	second := serial(h)
 	h.Cert = first
-	must(h.CheckIn(plain))
+	must.Get(h.CheckIn(plain))
 	equal(t, "serial", serial(h), second)
 }
 
@@ -42,7 +43,7 @@ func TestRenewalsSpreadOut(t *testing.T) {
 	b := brokertest.Start(t, options{})
 	hours := map[time.Duration]bool{}
 	for range 30 {
-		wait := must(b.Enrol("").CheckIn(plain)).RenewAt.Sub(b.Now()).Round(time.Hour)
+		wait := must.Get(b.Enrol("").CheckIn(plain)).RenewAt.Sub(b.Now()).Round(time.Hour)
 		if hours[wait] = true; wait < 15*day || wait > 18*day {
 			t.Fatalf("due in %v", wait)
 		}
@@ -69,9 +70,9 @@ func TestMintingIsBounded(t *testing.T) {
 	b.Restart()
 	refused(t, errOf(h.CheckIn(forced)), protocol.CodeTooManyCerts)
 	equal(t, "renewals", len(eventsOf(b, protocol.EventRenewed)), 9)
-	must(h.CheckIn(plain))
+	must.Get(h.CheckIn(plain))
 	b.Advance(day)
-	must(h.CheckIn(forced))
+	must.Get(h.CheckIn(forced))
 }
 
 func TestCheckInsCannotBeReplayedOrAltered(t *testing.T) {
@@ -90,8 +91,8 @@ func TestCheckInsCannotBeReplayedOrAltered(t *testing.T) {
 
 	got, answer, err := brokertest.Do(b.Public, http.MethodPost, b.URL+protocol.RouteRenew, header, body, nil)
 	ok(t, err)
-	decode := func(name string) []byte { return must(base64.StdEncoding.DecodeString(got.Get(name))) }
-	signer := must(x509.ParseCertificate(decode(protocol.HeaderSigner)))
+	decode := func(name string) []byte { return must.Get(base64.StdEncoding.DecodeString(got.Get(name))) }
+	signer := must.Get(x509.ParseCertificate(decode(protocol.HeaderSigner)))
 	ok(t, errOf(b.Bundle.Verify(signer, x509.ExtKeyUsageServerAuth, b.Now())))
 	equal(t, "signer", signer.URIs[0].String(), trust.BrokerURI)
 	digest := protocol.AnswerDigest(body, got.Get(protocol.HeaderTime), answer)
@@ -110,14 +111,17 @@ func TestGracePeriod(t *testing.T) {
 	b.Advance(209 * day) // across many of the broker's own certificates
 	b.CloseIdle()
 	equal(t, "expired hosts", len(get[[]protocol.Host](b, protocol.AdminHosts+"?state=expired")), 2)
-	must(early.CheckIn(plain))
+	ref := get[[]map[string]string](b, protocol.AdminHosts+"?refs=1")[0]
+	equal(t, "a reference's fields", len(ref), 3)
+	equal(t, "its state", ref["state"], protocol.StateExpired)
+	must.Get(early.CheckIn(plain))
 	b.Advance(2 * day)
 	refused(t, errOf(late.CheckIn(plain)), protocol.CodeGraceOver)
-	must(act(b, "late", protocol.ActAllow))
-	must(late.CheckIn(plain))
+	must.Get(act(b, "late", protocol.ActAllow))
+	must.Get(late.CheckIn(plain))
 	ok(t, errOf(b.Bundle.Verify(late.Leaf(), x509.ExtKeyUsageClientAuth, b.Now())))
 	equal(t, "allowed again", record(b, "late").Allowed, false)
-	equal(t, "CRL's life", must(crls(b))[0].NextUpdate.Sub(b.Now()) > 14*day, true)
+	equal(t, "CRL's life", must.Get(crls(b))[0].NextUpdate.Sub(b.Now()) > 14*day, true)
 }
 
 func TestAlerts(t *testing.T) {
@@ -126,17 +130,17 @@ func TestAlerts(t *testing.T) {
 	h := b.Enrol("ws-1")
 	b.Enrol("quiet")
 	alert := protocol.CheckIn{Alert: &protocol.Alert{Code: "dot1x-refused", Message: "unknown\x1b CA"}}
-	must(h.CheckIn(alert))
-	must(h.CheckIn(alert))
+	must.Get(h.CheckIn(alert))
+	must.Get(h.CheckIn(alert))
 	equal(t, "events", len(eventsOf(b, protocol.EventAlert)), 1)
 	alerting := get[[]protocol.Host](b, protocol.AdminHosts+"?alert=1")
 	equal(t, "alerting hosts", len(alerting), 1)
 	equal(t, "message", alerting[0].Alert.Message, "unknown CA")
-	must(h.CheckIn(plain))
+	must.Get(h.CheckIn(plain))
 	equal(t, "alert", record(b, "ws-1").Alert, nil)
 	for range 50 {
-		must(h.CheckIn(alert))
-		must(h.CheckIn(plain))
+		must.Get(h.CheckIn(alert))
+		must.Get(h.CheckIn(plain))
 	}
 	if n := len(eventsOf(b, protocol.EventAlert)); n > 24 { // twice the cap, in case midnight passes
 		t.Fatalf("a flapping host wrote %d alerts", n)
@@ -149,7 +153,7 @@ func TestLastSeenOutlivesARestart(t *testing.T) {
 	h := b.Enrol("awake")
 	b.Enrol("asleep")
 	b.Advance(2 * day)
-	must(h.CheckIn(plain))
+	must.Get(h.CheckIn(plain))
 	b.Restart()
 	yesterday := b.Now().Add(-day).UTC().Format(time.RFC3339)
 	for filter, want := range map[string]string{"seen_before": "asleep", "seen_after": "awake"} {
@@ -166,9 +170,9 @@ func TestRevocationCoversEverySerialAndWinsARace(t *testing.T) {
 	for range 20 {
 		h := b.Enrol("")
 		id, certs := h.ID, [][]byte{h.Cert}
-		certs = append(certs, must(h.CheckIn(forced)).Certificate)
+		certs = append(certs, must.Get(h.CheckIn(forced)).Certificate)
 		var wg sync.WaitGroup
-		wg.Go(func() { must(act(b, id, protocol.ActRevoke)) })
+		wg.Go(func() { must.Get(act(b, id, protocol.ActRevoke)) })
 		var raced [][]byte
 		for answer, err := h.CheckIn(forced); err == nil; answer, err = h.CheckIn(forced) {
 			raced = append(raced, answer.Certificate)
@@ -192,15 +196,15 @@ func TestCAChangeOver(t *testing.T) {
 	ok(t, issuer.Create(filepath.Join(b.Dir, "ca", "2"), "Second", b.Now(), b.Now().Add(10*day)))
 	ok(t, issuer.WriteBundle(b.Dir))
 	b.Restart()
-	must(h.CheckIn(plain))
+	must.Get(h.CheckIn(plain))
 	equal(t, "serial on the old image", serial(h), id)
 
 	h.Trusts = b.NewHost().Trusts
-	answer := must(h.CheckIn(plain))
+	answer := must.Get(h.CheckIn(plain))
 	ok(t, h.Leaf().CheckSignatureFrom(b.Bundle.Certificates[1]))
 	equal(t, "host ID", trust.HostID(h.Leaf()), id)
 	equal(t, "due within the CA's life", answer.RenewAt.Before(b.Now().Add(7*day)), true)
-	must(act(b, id, protocol.ActRevoke))
+	must.Get(act(b, id, protocol.ActRevoke))
 	equal(t, "on both CRLs", onCRL(b, old) && onCRL(b, h.Cert), true)
 }
 
@@ -216,13 +220,13 @@ func TestAWildClockStopsSigning(t *testing.T) {
 		refused(t, errOf(crls(b)), protocol.CodeHeld)
 		refused(t, b.Admin(protocol.AdminResume, nil, nil), protocol.CodeHeld)
 		b.Jump(-jump)
-		must(h.CheckIn(forced))
+		must.Get(h.CheckIn(forced))
 	}
 	b.Clock = b.Now
 	b.Jump(100 * day)
 	ok(t, b.Admin(protocol.AdminResume, protocol.Act{AcceptGap: true}, nil))
 	b.Restart()
-	must(h.CheckIn(plain))
+	must.Get(h.CheckIn(plain))
 }
 
 func TestAClockThatWasAheadHidesNoSerial(t *testing.T) {
@@ -231,13 +235,13 @@ func TestAClockThatWasAheadHidesNoSerial(t *testing.T) {
 	revoked, renewed := b.Enrol("revoked"), b.Enrol("renewed")
 	first := renewed.Cert
 	b.Jump(60 * day) // plausible, as time spent down
-	must(act(b, "revoked", protocol.ActRevoke))
-	must(renewed.CheckIn(plain))
+	must.Get(act(b, "revoked", protocol.ActRevoke))
+	must.Get(renewed.CheckIn(plain))
 	b.Jump(-60 * day)
 	ok(t, b.Admin(protocol.AdminResume, protocol.Act{AcceptGap: true}, nil))
 	equal(t, "on the CRL", onCRL(b, revoked.Cert), true)
-	must(renewed.CheckIn(plain))
+	must.Get(renewed.CheckIn(plain))
 	ok(t, errOf(b.Bundle.Verify(renewed.Leaf(), x509.ExtKeyUsageClientAuth, b.Now())))
-	must(act(b, "renewed", protocol.ActRevoke))
+	must.Get(act(b, "renewed", protocol.ActRevoke))
 	equal(t, "the first certificate on the CRL", onCRL(b, first), true)
 }

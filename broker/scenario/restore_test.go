@@ -10,6 +10,7 @@ import (
 	"fleetidentity/broker/brokertest"
 	"fleetidentity/broker/internal/statedir"
 	"fleetidentity/internal/protocol"
+	"fleetidentity/simtest/must"
 )
 
 // history is a fleet that went on after its backup was taken.
@@ -26,10 +27,10 @@ func restoreOldBackup(t *testing.T, marker bool) history {
 	seq, backup := get[protocol.Health](b, protocol.AdminHealth).Seq, t.TempDir()
 	ok(t, os.CopyFS(backup, os.DirFS(b.Dir)))
 	b.Advance(time.Hour)
-	must(act(b, "stolen", protocol.ActRevoke))
-	must(f.renewed.CheckIn(forced))
-	must(old.Offer(must(act(b, "rotated", protocol.ActRotate)).Rotation.ID, f.rotated))
-	must(f.rotated.CheckIn(plain))
+	must.Get(act(b, "stolen", protocol.ActRevoke))
+	must.Get(f.renewed.CheckIn(forced))
+	must.Get(old.Offer(must.Get(act(b, "rotated", protocol.ActRotate)).Rotation.ID, f.rotated))
+	must.Get(f.rotated.CheckIn(plain))
 	f.late = b.Enrol("late")
 	f.feed, _ = feed(b.Client, seq)
 	b.Dir = backup
@@ -55,7 +56,7 @@ func TestReplayAfterARestore(t *testing.T) {
 	refused(t, errOf(f.stolen.CheckIn(plain)), protocol.CodeRevoked)
 	equal(t, "on the CRL", onCRL(f.broker, f.stolen.Cert), true)
 	for _, h := range []*host{f.renewed, f.rotated, f.late} {
-		must(h.CheckIn(forced))
+		must.Get(h.CheckIn(forced))
 	}
 	refused(t, f.Admin(protocol.AdminReplay, f.feed, nil), protocol.CodeConflict)
 }
@@ -69,13 +70,13 @@ func TestAcceptingTheGap(t *testing.T) {
 		id := h.ID
 		refused(t, errOf(h.CheckIn(plain)), protocol.CodeUnknownHost)
 		equal(t, "listed", get[[]protocol.Host](f.broker, protocol.AdminHosts+"?state=unknown")[0].ID, id)
-		must(act(f.broker, id, protocol.ActAdopt))
-		equal(t, "host ID", must(h.CheckIn(forced)).HostID, id)
+		must.Get(act(f.broker, id, protocol.ActAdopt))
+		equal(t, "host ID", must.Get(h.CheckIn(forced)).HostID, id)
 	}
 	// A certificate from the gap is learnt, so a revocation covers it.
-	must(f.renewed.CheckIn(plain))
+	must.Get(f.renewed.CheckIn(plain))
 	equal(t, "serial", record(f.broker, "renewed").Serial, serial(f.renewed))
-	must(act(f.broker, "renewed", protocol.ActRevoke))
+	must.Get(act(f.broker, "renewed", protocol.ActRevoke))
 	equal(t, "on the CRL", onCRL(f.broker, f.renewed.Cert), true)
 }
 
@@ -96,7 +97,7 @@ func TestAForeignCertificateHoldsNothing(t *testing.T) {
 	stranger.Key, stranger.CSR, stranger.Cert = foreign.Key, foreign.CSR, foreign.Cert
 	refused(t, errOf(stranger.CheckIn(plain)), protocol.CodeUnknownHost)
 	equal(t, "hosts", len(get[[]protocol.Host](b, protocol.AdminHosts)), 1)
-	must(ours.CheckIn(forced))
+	must.Get(ours.CheckIn(forced))
 }
 
 func TestLossOfEverythingButTheCA(t *testing.T) {
@@ -105,11 +106,11 @@ func TestLossOfEverythingButTheCA(t *testing.T) {
 		b := brokertest.Start(t, options{})
 		h := b.Enrol("ws-1")
 		id := h.ID
-		must(h.CheckIn(forced))
+		must.Get(h.CheckIn(forced))
 		lines, _ := feed(b.Client, 0)
 		dir := t.TempDir()
 		ok(t, os.CopyFS(filepath.Join(dir, "ca"), os.DirFS(filepath.Join(b.Dir, "ca"))))
-		equal(t, "held", must(statedir.Init(dir, []string{"127.0.0.1"}, b.Now())), true)
+		equal(t, "held", must.Get(statedir.Init(dir, []string{"127.0.0.1"}, b.Now())), true)
 		b.Dir = dir
 		b.Restart()
 		refused(t, errOf(h.CheckIn(plain)), protocol.CodeUnknownHost)
@@ -118,11 +119,11 @@ func TestLossOfEverythingButTheCA(t *testing.T) {
 		}
 		ok(t, b.Admin(protocol.AdminResume, protocol.Act{AcceptGap: !haveFeed}, nil))
 		if !haveFeed {
-			must(act(b, "ws-1", protocol.ActAdopt))
+			must.Get(act(b, "ws-1", protocol.ActAdopt))
 		}
 		equal(t, "listed as unknown", len(get[[]protocol.Host](b, protocol.AdminHosts+"?state=unknown")), 0)
 		equal(t, "counted as known", bytes.Contains(get[[]byte](b, protocol.AdminMetrics), []byte(`{state="unknown"} 0`)), true)
-		answer := must(h.CheckIn(forced))
+		answer := must.Get(h.CheckIn(forced))
 		equal(t, "host", answer.HostID+" "+answer.Name, id+" ws-1")
 	}
 }
@@ -145,8 +146,8 @@ func TestCertificatesFromAGapAreRevokedWithTheirHosts(t *testing.T) {
 		if seenFirst {
 			refused(t, errOf(f.rotated.CheckIn(plain)), protocol.CodeUnknownHost)
 		}
-		must(act(f.broker, "late", protocol.ActRevoke))
-		must(act(f.broker, "rotated", protocol.ActRevoke))
+		must.Get(act(f.broker, "late", protocol.ActRevoke))
+		must.Get(act(f.broker, "rotated", protocol.ActRevoke))
 		ok(t, f.NewHost().Enrol(protocol.Approval{Replace: "renewed"}))
 		for _, h := range []*host{f.late, f.rotated, f.renewed} {
 			equal(t, "refused and on the CRL", errOf(h.CheckIn(plain)) != nil && onCRL(f.broker, h.Cert), true)

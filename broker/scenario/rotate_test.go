@@ -7,13 +7,14 @@ import (
 	"fleetidentity/broker/brokertest"
 	"fleetidentity/internal/protocol"
 	"fleetidentity/internal/trust"
+	"fleetidentity/simtest/must"
 )
 
 // issued returns a host and its next key, which has a certificate and has sent no receipt.
 func issued(b *broker) (old, next *host, order string) {
 	old, next = b.Enrol("ws-1"), b.NewHost()
-	order = must(act(b, "ws-1", protocol.ActRotate)).Rotation.ID
-	must(old.Offer(order, next))
+	order = must.Get(act(b, "ws-1", protocol.ActRotate)).Rotation.ID
+	must.Get(old.Offer(order, next))
 	return old, next, order
 }
 
@@ -23,22 +24,22 @@ func TestRotation(t *testing.T) {
 	old, next, order := issued(b)
 	first := next.Cert
 	b.Restart()
-	equal(t, "repeated request", must(act(b, "ws-1", protocol.ActRotate)).Rotation.ID, order)
-	must(old.Offer(order, next))
+	equal(t, "repeated request", must.Get(act(b, "ws-1", protocol.ActRotate)).Rotation.ID, order)
+	must.Get(old.Offer(order, next))
 	equal(t, "a retry's certificate is the same", bytes.Equal(next.Cert, first), true)
 	refused(t, errOf(old.Offer(order, b.NewHost())), protocol.CodeConflict)
 	equal(t, "state", record(b, "ws-1").Rotation.State, protocol.RotationIssued)
 	equal(t, "revoked before the receipt", onCRL(b, old.Cert) || onCRL(b, next.Cert), false)
 
 	for range 2 {
-		equal(t, "receipt", must(next.CheckIn(plain)).Receipt, order)
+		equal(t, "receipt", must.Get(next.CheckIn(plain)).Receipt, order)
 	}
 	equal(t, "host ID", trust.HostID(next.Leaf()), old.ID)
 	equal(t, "only the old key is revoked", onCRL(b, old.Cert) && !onCRL(b, next.Cert), true)
 	refused(t, errOf(old.CheckIn(plain)), protocol.CodeKeyRetired)
 	refused(t, errOf(old.Request()), protocol.CodeKeyRetired)
 
-	again := must(act(b, "ws-1", protocol.ActRotate))
+	again := must.Get(act(b, "ws-1", protocol.ActRotate))
 	equal(t, "the receipt outlives a new request", again.Receipt, order)
 	refused(t, errOf(next.Offer(again.Rotation.ID, old)), protocol.CodeKeyRetired)
 	refused(t, errOf(next.Offer(again.Rotation.ID, b.Enrol("ws-2"))), protocol.CodeKeyRetired)
@@ -49,7 +50,7 @@ func TestALateReceiptCounts(t *testing.T) {
 	b := brokertest.Start(t, options{})
 	_, next, order := issued(b)
 	b.Advance(40 * day)
-	equal(t, "receipt", must(next.CheckIn(plain)).Receipt, order)
+	equal(t, "receipt", must.Get(next.CheckIn(plain)).Receipt, order)
 	equal(t, "renewed", next.Leaf().NotAfter.After(b.Now()), true)
 }
 
@@ -58,10 +59,10 @@ func TestAnExpiredRotationLeavesTheOldKey(t *testing.T) {
 	b := brokertest.Start(t, options{})
 	old, next, order := issued(b)
 	b.Advance(day)
-	equal(t, "order", must(old.CheckIn(plain)).Rotate, nil)
+	equal(t, "order", must.Get(old.CheckIn(plain)).Rotate, nil)
 	equal(t, "only the next key is revoked", onCRL(b, next.Cert) && !onCRL(b, old.Cert), true)
 	refused(t, errOf(next.CheckIn(plain)), protocol.CodeKeyRetired)
-	equal(t, "certificates for a stale order", len(must(old.Offer(order, b.NewHost())).NextCertificate), 0)
+	equal(t, "certificates for a stale order", len(must.Get(old.Offer(order, b.NewHost())).NextCertificate), 0)
 	equal(t, "state", record(b, "ws-1").Rotation.State, protocol.RotationExpired)
 }
 
@@ -69,7 +70,7 @@ func TestRevocationEndsARotation(t *testing.T) {
 	t.Parallel()
 	b := brokertest.Start(t, options{})
 	old, next, order := issued(b)
-	must(act(b, "ws-1", protocol.ActRevoke))
+	must.Get(act(b, "ws-1", protocol.ActRevoke))
 	equal(t, "both are revoked", onCRL(b, old.Cert) && onCRL(b, next.Cert), true)
 	refused(t, errOf(next.CheckIn(plain)), protocol.CodeKeyRetired)
 	refused(t, errOf(old.Offer(order, next)), protocol.CodeRevoked)
@@ -84,18 +85,18 @@ func TestRotationNeedsTheCapability(t *testing.T) {
 	ok(t, h.Enrol(named("ws-1")))
 	refused(t, errOf(act(b, "ws-1", protocol.ActRotate)), protocol.CodeUnsupported)
 	h.Capabilities = []string{protocol.CapRotate}
-	must(h.CheckIn(plain))
-	must(act(b, "ws-1", protocol.ActRotate))
+	must.Get(h.CheckIn(plain))
+	must.Get(act(b, "ws-1", protocol.ActRotate))
 }
 
 func TestReenrolIsTheWayBack(t *testing.T) {
 	t.Parallel()
 	b := brokertest.Start(t, options{Queue: 1})
 	old, other, next := b.Enrol("ws-1"), b.Enrol("ws-2"), b.NewHost()
-	must(b.NewHost().Request()) // fills the queue
-	must(act(b, "ws-1", protocol.ActRevoke))
-	must(act(b, "ws-1", protocol.ActReenrol))
-	answer := must(old.CheckIn(forced))
+	must.Get(b.NewHost().Request()) // fills the queue
+	must.Get(act(b, "ws-1", protocol.ActRevoke))
+	must.Get(act(b, "ws-1", protocol.ActReenrol))
+	answer := must.Get(old.CheckIn(forced))
 	equal(t, "certificate bytes for a revoked key", len(answer.Certificate), 0)
 
 	other.HandOver(answer.Reenrol.ID, next)
@@ -104,7 +105,7 @@ func TestReenrolIsTheWayBack(t *testing.T) {
 	copier := b.NewHost()
 	copier.Order = next.Order
 	refused(t, errOf(copier.Request()), protocol.CodeNoOrder)
-	must(next.Request())
+	must.Get(next.Request())
 	old.HandOver(answer.Reenrol.ID, copier)
 	refused(t, errOf(copier.Request()), protocol.CodeQueueFull) // one place an order
 
@@ -121,9 +122,9 @@ func TestRevocationWithdrawsAReenrolOrder(t *testing.T) {
 	t.Parallel()
 	b := brokertest.Start(t, options{})
 	old, next := b.Enrol("ws-1"), b.NewHost()
-	old.HandOver(must(act(b, "ws-1", protocol.ActReenrol)).Reenrol.ID, next)
-	answer := must(next.Request())
-	must(act(b, "ws-1", protocol.ActRevoke))
+	old.HandOver(must.Get(act(b, "ws-1", protocol.ActReenrol)).Reenrol.ID, next)
+	answer := must.Get(next.Request())
+	must.Get(act(b, "ws-1", protocol.ActRevoke))
 	refused(t, b.Admin(protocol.AdminApprove, protocol.Approval{Words: answer.Fingerprint}, nil, answer.EnrolID), protocol.CodeNoOrder)
 }
 
@@ -131,8 +132,8 @@ func TestAHostCannotOfferAnotherMachinesKey(t *testing.T) {
 	t.Parallel()
 	b := brokertest.Start(t, options{})
 	h, waiting, copied := b.Enrol("ws-1"), b.NewHost(), b.NewHost()
-	must(waiting.Request())
+	must.Get(waiting.Request())
 	copied.CSR = waiting.CSR
-	refused(t, errOf(h.Offer(must(act(b, "ws-1", protocol.ActRotate)).Rotation.ID, copied)), protocol.CodeBadSignature)
-	equal(t, "status", must(waiting.Status(0)).Status, protocol.StatusPending)
+	refused(t, errOf(h.Offer(must.Get(act(b, "ws-1", protocol.ActRotate)).Rotation.ID, copied)), protocol.CodeBadSignature)
+	equal(t, "status", must.Get(waiting.Status(0)).Status, protocol.StatusPending)
 }

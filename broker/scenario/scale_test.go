@@ -16,6 +16,7 @@ import (
 	"fleetidentity/broker/internal/issuer"
 	"fleetidentity/broker/internal/journal"
 	"fleetidentity/internal/protocol"
+	"fleetidentity/simtest/must"
 )
 
 type unsynced struct{ *os.File }
@@ -36,7 +37,7 @@ func TestStartUp(t *testing.T) {
 		t.Run(fmt.Sprint(hosts), func(t *testing.T) {
 			b := brokertest.Start(t, options{Journal: journal.Options{Wrap: func(f *os.File) journal.File { return unsynced{f} }}})
 			sample := b.Enrol("")
-			der, ca := must(sample.CheckIn(forced)).Certificate, must(issuer.Load(b.Dir))[0].ID
+			der, ca := must.Get(sample.CheckIn(forced)).Certificate, must.Get(issuer.Load(b.Dir))[0].ID
 			ids, total := make([]string, hosts), hosts*(rounds+1)
 			event := func(n int) protocol.Event {
 				at := time.Now().UTC().Truncate(time.Second).Add(-16 * day / time.Duration(hosts) * time.Duration(total-n))
@@ -60,14 +61,14 @@ func TestStartUp(t *testing.T) {
 			var at journal.Position
 			write := func(from, to int) {
 				b.Stop()
-				j := must(journal.Open(filepath.Join(b.Dir, "journal"), b.Journal))
+				j := must.Get(journal.Open(filepath.Join(b.Dir, "journal"), b.Journal))
 				ok(t, j.Replay(at, func([]byte) error { return nil }))
 				for n := from; n < to; n++ {
 					e := event(n)
 					if e.Version, e.Seq = protocol.JournalVersion, j.Head().Seq+1; n == to-1 {
 						e.Time = time.Now() // or the broker would doubt its clock
 					}
-					if ok(t, j.Append(must(json.Marshal(&e)))); n%100 == 0 {
+					if ok(t, j.Append(must.Get(json.Marshal(&e)))); n%100 == 0 {
 						ok(t, j.Sync(e.Seq))
 					}
 				}

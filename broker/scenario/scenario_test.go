@@ -13,6 +13,7 @@ import (
 	"fleetidentity/broker/brokertest"
 	"fleetidentity/internal/protocol"
 	"fleetidentity/internal/trust"
+	"fleetidentity/simtest/must"
 )
 
 const day = 24 * time.Hour
@@ -35,14 +36,6 @@ func ok(t testing.TB, err error) {
 	}
 }
 
-// must fails the test with a stack trace that names the call.
-func must[T any](v T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return v
-}
-
 func errOf[T any](_ T, err error) error { return err }
 
 func refused(t testing.TB, err error, want protocol.Code) {
@@ -60,7 +53,7 @@ func equal[T comparable](t testing.TB, what string, got, want T) {
 }
 
 func get[T any](b *broker, pattern string, values ...string) (out T) {
-	must(0, b.Admin(pattern, nil, &out, values...))
+	must.Get(0, b.Admin(pattern, nil, &out, values...))
 	return out
 }
 
@@ -86,14 +79,14 @@ func post(b *broker, route string, header http.Header, body []byte, out any) err
 func feed(c *brokertest.Client, after uint64) (lines []byte, events []protocol.Event) {
 	for {
 		var part []byte
-		must(0, c.Admin(protocol.AdminFeed+"?after="+string(must(json.Marshal(after))), nil, &part))
+		must.Get(0, c.Admin(protocol.AdminFeed+"?after="+string(must.Get(json.Marshal(after))), nil, &part))
 		if len(part) == 0 {
 			return lines, events
 		}
 		lines = append(lines, part...)
 		for line := range bytes.Lines(part) {
 			var r struct{ Event protocol.Event }
-			must(0, json.Unmarshal(line, &r))
+			must.Get(0, json.Unmarshal(line, &r))
 			events, after = append(events, r.Event), r.Event.Seq
 		}
 	}
@@ -113,16 +106,16 @@ func crls(b *broker) (lists []*x509.RevocationList, err error) {
 	var data []byte
 	_, _, err = brokertest.Do(b.Public, http.MethodGet, b.URL+protocol.RouteCRL, nil, nil, &data)
 	for block, rest := pem.Decode(data); block != nil; block, rest = pem.Decode(rest) {
-		lists = append(lists, must(x509.ParseRevocationList(block.Bytes)))
+		lists = append(lists, must.Get(x509.ParseRevocationList(block.Bytes)))
 	}
 	return lists, err
 }
 
 // onCRL reports whether a list that the certificate's issuer signed holds its serial.
 func onCRL(b *broker, der []byte) bool {
-	leaf := must(x509.ParseCertificate(der))
-	chain := must(b.Bundle.Verify(leaf, x509.ExtKeyUsageClientAuth, leaf.NotAfter))
-	for _, list := range must(crls(b)) {
+	leaf := must.Get(x509.ParseCertificate(der))
+	chain := must.Get(b.Bundle.Verify(leaf, x509.ExtKeyUsageClientAuth, leaf.NotAfter))
+	for _, list := range must.Get(crls(b)) {
 		for _, entry := range list.RevokedCertificateEntries {
 			if list.CheckSignatureFrom(chain[1]) == nil && entry.SerialNumber.Cmp(leaf.SerialNumber) == 0 {
 				return true

@@ -21,14 +21,8 @@ import (
 	"fleetidentity/broker/internal/registry"
 	"fleetidentity/broker/internal/statedir"
 	"fleetidentity/internal/protocol"
+	"fleetidentity/simtest/must"
 )
-
-func must[T any](v T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return v
-}
 
 func TestChallengesAge(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
@@ -74,14 +68,14 @@ type fixture struct {
 
 func newFixture(t testing.TB, queue int) fixture {
 	dir, key := t.TempDir(), issuer.NewKey()
-	must(statedir.Init(dir, []string{"localhost"}, time.Now()))
-	reg := must(registry.Open(registry.Options{
-		Dir: dir, CAs: must(issuer.Load(dir)), Verifier: &attest.Verifier{}, Now: time.Now, Log: slog.New(slog.DiscardHandler), Queue: queue,
+	must.Get(statedir.Init(dir, []string{"localhost"}, time.Now()))
+	reg := must.Get(registry.Open(registry.Options{
+		Dir: dir, CAs: must.Get(issuer.Load(dir)), Verifier: &attest.Verifier{}, Now: time.Now, Log: slog.New(slog.DiscardHandler), Queue: queue,
 	}))
 	t.Cleanup(func() { reg.Close() })
 	csr := issuer.NewCSR(key)
-	answer := must(reg.Request(registry.Caller{CSR: csr}, &protocol.EnrolRequest{}, func() bool { return true }))
-	must(reg.Approve(t.Context(), registry.Actor{Name: "admin"}, answer.EnrolID, protocol.Approval{Words: answer.Fingerprint}))
+	answer := must.Get(reg.Request(registry.Caller{CSR: csr}, &protocol.EnrolRequest{}, func() bool { return true }))
+	must.Get(reg.Approve(t.Context(), registry.Actor{Name: "admin"}, answer.EnrolID, protocol.Approval{Words: answer.Fingerprint}))
 	signer := &tls.Certificate{Certificate: [][]byte{nil}, PrivateKey: issuer.NewKey()}
 	return fixture{New(reg, nil, func() *tls.Certificate { return signer }), reg, key, csr.Raw}
 }
@@ -89,7 +83,7 @@ func newFixture(t testing.TB, queue int) fixture {
 func TestWaitingPollsAreBounded(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		f := newFixture(t, 1)
-		id := must(f.reg.Request(registry.Caller{CSR: issuer.NewCSR(issuer.NewKey())}, &protocol.EnrolRequest{}, func() bool { return true })).EnrolID
+		id := must.Get(f.reg.Request(registry.Caller{CSR: issuer.NewCSR(issuer.NewKey())}, &protocol.EnrolRequest{}, func() bool { return true })).EnrolID
 		poll := func(wait string) int {
 			w := httptest.NewRecorder()
 			f.ServeHTTP(w, httptest.NewRequest(http.MethodGet, protocol.RouteStatus+id+"?wait="+wait, nil))
@@ -114,7 +108,7 @@ func (f fixture) fuzz(t *testing.T, route string, body []byte) {
 	send := func(route string, body []byte, key *ecdsa.PrivateKey) (refusal protocol.Error) {
 		r, w := httptest.NewRequest(http.MethodPost, route, bytes.NewReader(body)), httptest.NewRecorder()
 		if key != nil {
-			r.Header.Set(protocol.HeaderSignature, base64.StdEncoding.EncodeToString(must(ecdsa.SignASN1(rand.Reader, key, protocol.RequestDigest(route, body)))))
+			r.Header.Set(protocol.HeaderSignature, base64.StdEncoding.EncodeToString(must.Get(ecdsa.SignASN1(rand.Reader, key, protocol.RequestDigest(route, body)))))
 		}
 		f.ServeHTTP(w, r)
 		if err := json.Unmarshal(w.Body.Bytes(), &refusal); err != nil || w.Code >= 500 || (w.Code != http.StatusOK) != (refusal.Code != "") ||
@@ -136,7 +130,7 @@ const evidence = `"evidence":{"key_public":"ACMACwAEADIAAAAQABAAAwAQ","ek_public
 func FuzzRequest(f *testing.F) {
 	fix := newFixture(f, 0)
 	for _, der := range [][]byte{fix.csr, issuer.NewCSR(issuer.NewKey()).Raw} {
-		csr := must(json.Marshal(string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE REQUEST", Bytes: der}))))
+		csr := must.Get(json.Marshal(string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE REQUEST", Bytes: der}))))
 		f.Add([]byte(`{"csr":` + string(csr) + `,"context":{"mac":"02:00"}}`))
 		f.Add([]byte(`{"csr":` + string(csr) + `,"challenge":"CHALLENGE",` + evidence + `,"order":{"id":"a","old_key":"MAA=","signature":"MAA="}}`))
 	}
@@ -145,7 +139,7 @@ func FuzzRequest(f *testing.F) {
 
 func FuzzCheckIn(f *testing.F) {
 	fix := newFixture(f, 0)
-	csr := string(must(json.Marshal(fix.csr)))
+	csr := string(must.Get(json.Marshal(fix.csr)))
 	f.Add([]byte(`{` + evidence + `}`))
 	f.Add([]byte(`{"csr":` + csr + `,"challenge":"CHALLENGE","force":true,"certificate":"MAA=","capabilities":["rotate"],"trusts":["a"],` +
 		`"alert":{"code":"a","message":"b"},"rotation":{"id":"a","csr":` + csr + `,` + evidence + `}}`))

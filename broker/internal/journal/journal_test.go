@@ -12,14 +12,8 @@ import (
 	"testing"
 
 	"fleetidentity/internal/protocol"
+	"fleetidentity/simtest/must"
 )
-
-func must[T any](v T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return v
-}
 
 // lazy skips fsync, for tests that open thousands of journals.
 type lazy struct{ *os.File }
@@ -27,7 +21,7 @@ type lazy struct{ *os.File }
 func (lazy) Sync() error { return nil }
 
 func open(dir string, segment int64, from Position) (j *Journal, events []string, err error) {
-	j = must(Open(dir, Options{SegmentSize: segment, Wrap: func(f *os.File) File { return lazy{f} }}))
+	j = must.Get(Open(dir, Options{SegmentSize: segment, Wrap: func(f *os.File) File { return lazy{f} }}))
 	if err = j.Replay(from, func(event []byte) error { events = append(events, string(event)); return nil }); err != nil {
 		j.Close()
 	}
@@ -38,10 +32,10 @@ func open(dir string, segment int64, from Position) (j *Journal, events []string
 func filled(t testing.TB, n int, segment int64) (dir string, positions []Position) {
 	dir = t.TempDir()
 	j, _, err := open(dir, segment, Position{})
-	defer must(j, err).Close()
+	defer must.Get(j, err).Close()
 	for i := range n {
-		must(0, j.Append(fmt.Appendf(nil, `{"n":%d}`, i+1)))
-		must(0, j.Sync(j.Head().Seq))
+		must.Get(0, j.Append(fmt.Appendf(nil, `{"n":%d}`, i+1)))
+		must.Get(0, j.Sync(j.Head().Seq))
 		positions = append(positions, j.Head())
 	}
 	return dir, positions
@@ -58,34 +52,34 @@ func read(j *Journal, seq uint64) ([]byte, error) {
 
 func TestALongRecordIsCopiedWhole(t *testing.T) {
 	j, _, err := open(t.TempDir(), 0, Position{})
-	defer must(j, err).Close()
+	defer must.Get(j, err).Close()
 	for range 2 {
-		must(0, j.Append(bytes.Repeat([]byte("1"), 200_000)))
+		must.Get(0, j.Append(bytes.Repeat([]byte("1"), 200_000)))
 	}
-	must(0, j.Sync(2))
-	if event, hash, err := protocol.SplitLine(must(read(j, 1))); len(event) != 200_000 || hash != j.Head().Hash {
+	must.Get(0, j.Sync(2))
+	if event, hash, err := protocol.SplitLine(must.Get(read(j, 1))); len(event) != 200_000 || hash != j.Head().Hash {
 		t.Fatalf("%d bytes, %v", len(event), err)
 	}
 }
 
-func segments(dir string) []string { return must(filepath.Glob(filepath.Join(dir, "*.jsonl"))) }
+func segments(dir string) []string { return must.Get(filepath.Glob(filepath.Join(dir, "*.jsonl"))) }
 
 func TestALastRecordCutAtEveryByte(t *testing.T) {
 	dir, _ := filled(t, 3, 0)
 	path := segments(dir)[0]
-	whole := must(os.ReadFile(path))
+	whole := must.Get(os.ReadFile(path))
 	start := bytes.LastIndexByte(whole[:len(whole)-1], '\n') + 1
 	for cut := start; cut < len(whole); cut++ {
 		// A file system may have kept the length and lost the data.
 		for _, tail := range [][]byte{nil, make([]byte, len(whole)-cut)} {
-			must(0, os.WriteFile(path, slices.Concat(whole[:cut], tail), 0o600))
+			must.Get(0, os.WriteFile(path, slices.Concat(whole[:cut], tail), 0o600))
 			j, events, err := open(dir, 0, Position{})
 			if err != nil || len(events) != 2 {
 				t.Fatalf("cut at %d: %d records, %v", cut, len(events), err)
 			}
-			must(0, j.Append([]byte(`{"n":3}`)))
-			must(0, j.Close())
-			if !bytes.Equal(must(os.ReadFile(path)), whole) {
+			must.Get(0, j.Append([]byte(`{"n":3}`)))
+			must.Get(0, j.Close())
+			if !bytes.Equal(must.Get(os.ReadFile(path)), whole) {
 				t.Fatalf("cut at %d: the journal did not go on from the last whole record", cut)
 			}
 		}
@@ -95,16 +89,16 @@ func TestALastRecordCutAtEveryByte(t *testing.T) {
 func TestDamageAtAnyOtherByteStopsTheStart(t *testing.T) {
 	dir, _ := filled(t, 3, 0)
 	path := segments(dir)[0]
-	whole := must(os.ReadFile(path))
+	whole := must.Get(os.ReadFile(path))
 	for at := range len(whole) - 1 {
 		damaged := slices.Clone(whole)
 		damaged[at] ^= 1
-		must(0, os.WriteFile(path, damaged, 0o600))
+		must.Get(0, os.WriteFile(path, damaged, 0o600))
 		want := fmt.Sprintf("record %d in %s", 1+bytes.Count(whole[:at], []byte("\n")), path)
 		if _, _, err := open(dir, 0, Position{}); err == nil || !strings.Contains(err.Error(), want) {
 			t.Fatalf("byte %d: got %v, want %q", at, err, want)
 		}
-		if !bytes.Equal(must(os.ReadFile(path)), damaged) {
+		if !bytes.Equal(must.Get(os.ReadFile(path)), damaged) {
 			t.Fatalf("byte %d: the damaged journal was changed", at)
 		}
 	}
@@ -121,10 +115,10 @@ func TestReplayAndReadFromEveryPosition(t *testing.T) {
 			t.Fatalf("from %d: %v, %v", from.Seq, events, err)
 		}
 		at := from
-		for lines := must(read(j, at.Seq)); len(lines) > 0; lines = must(read(j, at.Seq)) {
+		for lines := must.Get(read(j, at.Seq)); len(lines) > 0; lines = must.Get(read(j, at.Seq)) {
 			for line := range bytes.Lines(lines) {
 				_, hash, err := protocol.OpenLine(at.Hash, line)
-				at = Position{at.Seq + 1, must(hash, err)}
+				at = Position{at.Seq + 1, must.Get(hash, err)}
 			}
 		}
 		if _, err := read(j, 11); at != positions[9] || protocol.CodeOf(err) != protocol.CodeConflict {
@@ -137,7 +131,7 @@ func TestReplayAndReadFromEveryPosition(t *testing.T) {
 func TestLostSegmentsAndForeignSnapshots(t *testing.T) {
 	for i, want := range []string{"missing", "missing", "missing", "ends at record 9"} {
 		dir, positions := filled(t, 10, 250)
-		must(0, os.Remove(segments(dir)[i]))
+		must.Get(0, os.Remove(segments(dir)[i]))
 		from := Position{}
 		if i == 3 {
 			from = positions[9]
@@ -154,7 +148,7 @@ func TestLostSegmentsAndForeignSnapshots(t *testing.T) {
 
 func TestOneWriter(t *testing.T) {
 	dir := t.TempDir()
-	defer must(Open(dir, Options{})).Close()
+	defer must.Get(Open(dir, Options{})).Close()
 	if _, err := Open(dir, Options{}); err == nil || !strings.Contains(err.Error(), "another broker") {
 		t.Fatal(err)
 	}
@@ -177,16 +171,16 @@ func (g gated) Sync() error {
 
 func TestWaitersShareASyncAndReadersSeeOnlyWhatIsDurable(t *testing.T) {
 	g := gated{entered: make(chan struct{}), release: make(chan struct{}), syncs: new(int)}
-	j := must(Open(t.TempDir(), Options{Wrap: func(f *os.File) File { g.File = f; return g }}))
+	j := must.Get(Open(t.TempDir(), Options{Wrap: func(f *os.File) File { g.File = f; return g }}))
 	defer j.Close()
-	must(0, j.Replay(Position{}, nil))
+	must.Get(0, j.Replay(Position{}, nil))
 	var wg sync.WaitGroup
 	for seq := range uint64(20) {
-		must(0, j.Append([]byte("{}")))
-		wg.Go(func() { must(0, j.Sync(seq+1)) })
+		must.Get(0, j.Append([]byte("{}")))
+		wg.Go(func() { must.Get(0, j.Sync(seq+1)) })
 		<-g.entered
 	}
-	if lines := must(read(j, 0)); len(lines) > 0 {
+	if lines := must.Get(read(j, 0)); len(lines) > 0 {
 		t.Errorf("read %q before its sync", lines)
 	}
 	close(g.release)
@@ -199,9 +193,9 @@ func TestWaitersShareASyncAndReadersSeeOnlyWhatIsDurable(t *testing.T) {
 func FuzzReplay(f *testing.F) {
 	dir, _ := filled(f, 3, 0)
 	path := segments(dir)[0]
-	f.Add(must(os.ReadFile(path)))
+	f.Add(must.Get(os.ReadFile(path)))
 	f.Fuzz(func(t *testing.T, data []byte) {
-		must(0, os.WriteFile(path, data, 0o600))
+		must.Get(0, os.WriteFile(path, data, 0o600))
 		j, events, err := open(dir, 0, Position{})
 		if err != nil {
 			return
@@ -213,8 +207,8 @@ func FuzzReplay(f *testing.F) {
 			line, hash = protocol.SealLine(hash, []byte(event))
 			resealed = append(resealed, line...)
 		}
-		must(0, j.Append([]byte("{}")))
-		must(0, j.Close())
+		must.Get(0, j.Append([]byte("{}")))
+		must.Get(0, j.Close())
 		j, again, err := open(dir, 0, Position{})
 		if j.Close(); err != nil || len(again) != len(events)+1 || !bytes.HasPrefix(data, resealed) {
 			t.Fatalf("%d records, then %d: %v", len(events), len(again), err)

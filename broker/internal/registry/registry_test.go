@@ -13,16 +13,10 @@ import (
 	"fleetidentity/broker/internal/statedir"
 	"fleetidentity/internal/protocol"
 	"fleetidentity/internal/trust"
+	"fleetidentity/simtest/must"
 )
 
 // Package scenario has most of the registry's tests. These need to act in the middle of a signature.
-
-func must[T any](v T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return v
-}
 
 // interrupted runs a function once, while the next certificate is being signed.
 type interrupted struct {
@@ -43,11 +37,11 @@ func (i *interrupted) Sign(ctx context.Context, r issuer.Request) (_ *x509.Certi
 
 func open(t *testing.T) (*Registry, *interrupted) {
 	dir := t.TempDir()
-	must(statedir.Init(dir, []string{"localhost"}, time.Now()))
-	cas := must(issuer.Load(dir))
+	must.Get(statedir.Init(dir, []string{"localhost"}, time.Now()))
+	cas := must.Get(issuer.Load(dir))
 	ca := &interrupted{Issuer: cas[0].Issuer}
 	cas[0].Issuer = ca
-	r := must(Open(Options{Dir: dir, CAs: cas, Verifier: &attest.Verifier{}, Now: time.Now, Log: slog.New(slog.DiscardHandler)}))
+	r := must.Get(Open(Options{Dir: dir, CAs: cas, Verifier: &attest.Verifier{}, Now: time.Now, Log: slog.New(slog.DiscardHandler)}))
 	t.Cleanup(func() { r.Close() })
 	return r, ca
 }
@@ -56,7 +50,7 @@ var admin = Actor{Name: "admin"}
 
 func queued(r *Registry) (c Caller, approve func() (protocol.Host, error)) {
 	c = Caller{CSR: issuer.NewCSR(issuer.NewKey()), Challenge: 1}
-	answer := must(r.Request(c, &protocol.EnrolRequest{}, func() bool { return true }))
+	answer := must.Get(r.Request(c, &protocol.EnrolRequest{}, func() bool { return true }))
 	return c, func() (protocol.Host, error) {
 		return r.Approve(context.Background(), admin, answer.EnrolID, protocol.Approval{Words: answer.Fingerprint})
 	}
@@ -65,8 +59,8 @@ func queued(r *Registry) (c Caller, approve func() (protocol.Host, error)) {
 func TestARevocationDuringARenewalWins(t *testing.T) {
 	r, ca := open(t)
 	c, approve := queued(r)
-	id := must(approve()).ID
-	ca.during = func() error { must(r.Act(admin, id, protocol.ActRevoke, "")); return nil }
+	id := must.Get(approve()).ID
+	ca.during = func() error { must.Get(r.Act(admin, id, protocol.ActRevoke, "")); return nil }
 	_, err := r.CheckIn(t.Context(), c, &protocol.CheckIn{Force: true})
 	if _, listed := r.revoked[trust.Serial(ca.last)]; protocol.CodeOf(err) != protocol.CodeRevoked || !listed || len(r.revoked) != 2 {
 		t.Fatalf("%v; revoked: %v", err, r.revoked)
@@ -76,7 +70,7 @@ func TestARevocationDuringARenewalWins(t *testing.T) {
 func TestADenialDuringAnApprovalWins(t *testing.T) {
 	r, ca := open(t)
 	c, approve := queued(r)
-	ca.during = func() error { must(r.Deny(admin, []string{c.Key()}, "")); return nil }
+	ca.during = func() error { must.Get(r.Deny(admin, []string{c.Key()}, "")); return nil }
 	if _, err := approve(); err == nil || len(r.hosts) != 0 || len(r.revoked) != 1 {
 		t.Fatalf("%v; %d hosts; revoked: %v", err, len(r.hosts), r.revoked)
 	}
@@ -86,10 +80,10 @@ func TestACAThatIsDownLosesNothing(t *testing.T) {
 	r, ca := open(t)
 	_, approve := queued(r)
 	ca.during = func() error { return errors.New("connection refused") }
-	if _, err := approve(); protocol.CodeOf(err) != protocol.CodeCADown || len(must(r.Pending(""))) != 1 {
+	if _, err := approve(); protocol.CodeOf(err) != protocol.CodeCADown || len(must.Get(r.Pending(""))) != 1 {
 		t.Fatal(err)
 	}
-	must(approve())
+	must.Get(approve())
 }
 
 func TestImplausibleClocks(t *testing.T) {
