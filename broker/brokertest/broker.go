@@ -44,6 +44,7 @@ type Options struct {
 	SnapshotEvery                                   uint64
 	Journal                                         journal.Options
 	Log                                             *slog.Logger
+	At                                              time.Time // where the clock starts
 }
 
 // Broker is a running broker. Changes to its Options count from the next Restart.
@@ -67,6 +68,9 @@ func Start(t testing.TB, opts Options) *Broker {
 		}
 	}
 	b := &Broker{Options: opts, CAFile: filepath.Join(opts.Dir, "ca.pem"), CredsDir: filepath.Join(opts.Dir, statedir.AdminFolder), t: t}
+	if !opts.At.IsZero() {
+		b.Jump(time.Until(opts.At))
+	}
 	t.Cleanup(b.Stop)
 	b.Restart()
 	return b
