@@ -61,7 +61,11 @@ func (at *place) startCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			fmt.Printf("rollout %d started, hosts: %d\n", r.ID, r.Total)
+			more := ""
+			if r.Selecting != "" {
+				more = " so far; the manager takes in the rest"
+			}
+			fmt.Printf("rollout %d started, hosts: %d%s\n", r.ID, r.Total, more)
 			if wait {
 				return await(cmd, st, r.ID)
 			}

@@ -8,7 +8,6 @@ import (
 	"testing"
 	"time"
 
-	"fleetidentity/internal/protocol"
 	"fleetidentity/manager/internal/store"
 	"fleetidentity/manager/internal/store/storetest"
 	"fleetidentity/simtest/must"
@@ -20,32 +19,11 @@ const (
 	target                 = 2.0
 )
 
-// busyFleet returns an admin of n hosts. Each was invited and is in a rollout,
-// half are online, a tenth have an alert and a tenth are revoked. Only the
-// store knows them: no page asks the broker about an enrolled host.
+// busyFleet returns an admin of n hosts that are in a rollout. Only the store knows
+// them: no page asks the broker about an enrolled host.
 func busyFleet(t *testing.T, n int) *user {
 	st := storetest.Open(t)
-	var events []protocol.Event
-	var reports []*store.Report
-	for i := range n {
-		host, now := storetest.Record(i), time.Now()
-		switch i % 10 {
-		case 3:
-			host.Alert = &protocol.Alert{Code: "dot1x-refused", Message: "refused"}
-		case 5:
-			host.State = protocol.StateRevoked
-		}
-		invitation := protocol.Invitation{EKHash: host.ID + host.ID, Binding: host.Binding, State: protocol.InvitationUsed, HostID: host.ID}
-		events = append(events, protocol.Event{Type: protocol.EventApproved, Actor: "admin", Host: &host, Invitations: []protocol.Invitation{invitation}})
-		if i%2 == 0 {
-			reports = append(reports, &store.Report{HostID: host.ID, ConnectedAt: now, At: now, Status: &store.Status{BootID: "1", Image: "v1"}})
-		}
-	}
-	for i := range store.RingSize {
-		reports[0].Samples = append(reports[0].Samples, store.Sample{Time: time.Unix(int64(60*i), 0), CPU: 0.5})
-	}
-	storetest.Feed(t, st, events...)
-	storetest.Must(t, st.Record(t.Context(), "replica", reports))
+	storetest.Busy(t, st, n)
 	must.Get(st.CreateRollout(t.Context(), "admin", store.RolloutSpec{Image: "v2"}))
 
 	r := serve(t, st, "http://localhost")

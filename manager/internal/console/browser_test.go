@@ -41,8 +41,8 @@ func TestRealBrowserOnLocalhost(t *testing.T) {
 	b.open(strings.TrimPrefix(must.Get(FirstAdminLink(t.Context(), r.Store, r.URL)), r.URL), "Your name")
 	b.submit("No machine is waiting", press("desk-admin\r"))
 	b.open("/hosts", "desk-000000")
-	b.submit("desk-001699", fill("[name=labels]", "site=south, team=cad\r")) // the script searches further
-	b.look("fleet-searched-further")
+	b.submit("desk-001699", fill("[name=labels]", "site=south, team=cad\r")) // the script finishes the search
+	b.look("fleet-long-search")
 }
 
 // TestRealBrowser has HTTPS, HTTP/2 and PostgreSQL, as a large site does.

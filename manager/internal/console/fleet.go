@@ -55,7 +55,7 @@ func (v *visit) fleetPage() (err error) {
 }
 
 func (v *visit) hosts(view fleetView) (page store.HostPage, err error) {
-	q := store.HostQuery{Search: view.Search, Image: view.Image, After: v.r.FormValue("from"), Limit: searchRows}
+	q := store.HostQuery{Search: view.Search, Image: view.Image, After: v.r.FormValue("from"), Limit: searchRows, Glance: v.glances()}
 	if slices.Contains(hostFlags, view.Show) {
 		q.Flag = view.Show
 	} else if slices.Contains(hostProofs, protocol.Proof(view.Show)) {

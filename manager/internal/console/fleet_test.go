@@ -87,11 +87,12 @@ const sparseLabels = "labels=site%3Dsouth,team%3Dcad"
 
 func aSparseSearchLosesNothing(t test) {
 	desk := serve(t.T, sparse(t), "http://localhost").admin("desk-admin")
-	first := desk.get("/hosts?"+sparseLabels).says("Nothing found so far", "Search further").lacks("No host matches")
-	desk.get(first.nextPage()).says("desk-001699").lacks("Search further")
-	desk.get("/hosts?q=nothing").says("No host matches").lacks("Search further")
-	desk.get("/rollouts/new?image=v2&" + sparseLabels).says("moves up to 850 hosts").lacks("Among them")
+	first := desk.get("/hosts?"+sparseLabels).says("Still searching").lacks("No host matches", "Next page")
+	desk.get(first.find(`id="unfinished".*href="([^"]*)"`)).says("desk-001699").lacks("Still searching", "Next page")
+	desk.get("/hosts?q=nothing").says("No host matches").lacks("Still searching")
+	desk.get("/rollouts/new?image=v2&" + sparseLabels).says("moves 1 host", "desk-001699")
 	desk.post("/rollouts/new?image=v2&" + sparseLabels).says("Started, for 1 host")
+	desk.post("/rollouts/new?image=v2").says("still taking in its hosts").lacks("Started, for")
 }
 
 func actsOnAHost(t test) {
@@ -195,18 +196,19 @@ func anImportSaysAllItsCaveats(t test) {
 
 func rollingOut(t test) {
 	desk := seeded(t, 2*selectedCount+2)
-	desk.get("/rollouts/new?image=v2").says("moves 402 hosts", "every active host")
-	desk.get("/rollouts/new?image=v2&labels=site%3Dnorth").says("moves up to 201 hosts")
+	desk.get("/rollouts/new?image=v2").says("moves 1,002 hosts", "every active host")
+	desk.get("/rollouts/new?image=v2&labels=site%3Dnorth").says("moves up to 501 hosts")
 	desk.get("/rollouts/new?image=v2&first_wave=400&max_failures=399").says("First 400 hosts", "tolerates 399 failures", span(store.DefaultTimeout)+" to come back")
 	desk.get("/rollouts/new?image=v2&labels=site%3Dwest").is(http.StatusBadRequest, "No active host")
+	desk.get("/rollouts/new?image=v2&window=night").is(http.StatusBadRequest, "not a window") // before the review, not after
 	desk.post("/rollouts/new", "image", "../v2").is(http.StatusBadRequest, "not an image version")
 	desk.post("/rollouts/new", "image", "v2", "wave_size", "-1").is(http.StatusBadRequest, "not a whole number")
 	desk.post("/rollouts/new", "image", "v2", "labels", "north").is(http.StatusBadRequest, "not a label")
 	desk.get("/rollouts").says("No rollouts yet")
 
 	desk.post("/rollouts/new", "image", "v2", "labels", "site=north", "wave_size", "7", "timeout", "20", "window", "22:00-05:00").
-		says("Started, for 201 hosts", "then 7 at a time", "within 22:00-05:00", "20 minutes to come back", "by desk-admin")
-	if n := desk.listed("/rollouts/1?show=waiting"); n != 201 {
+		says("Started, for 501 hosts", "then 7 at a time", "within 22:00-05:00", "20 minutes to come back", "by desk-admin")
+	if n := desk.listed("/rollouts/1?show=waiting"); n != 501 {
 		t.Errorf("%d members are listed", n)
 	}
 	for _, state := range []string{store.RolloutHalted, store.RolloutRunning, store.RolloutCancelled} {

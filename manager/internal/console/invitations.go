@@ -50,7 +50,9 @@ func (v *visit) showInvitations(status int, report *listReport) error {
 		State: v.field("state"), Search: v.field("q"), Form: v.r.PostForm, Report: report,
 		States: []string{protocol.InvitationOpen, protocol.InvitationUsed, protocol.InvitationExpired, protocol.InvitationRevoked},
 	}
-	page, next, err := v.Store.Invitations(v.ctx, store.InvitationQuery{State: view.State, Search: view.Search, After: v.r.FormValue("from"), Limit: searchRows})
+	page, next, err := v.Store.Invitations(v.ctx, store.InvitationQuery{
+		State: view.State, Search: view.Search, After: v.r.FormValue("from"), Limit: searchRows, Glance: v.glances(),
+	})
 	if err != nil {
 		return err
 	}

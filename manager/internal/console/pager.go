@@ -8,12 +8,13 @@ const searchRows = 50
 // pager holds the links under a list that is paged by a cursor.
 type pager struct {
 	First, Next string
-	Unfinished  bool // the page is short, but the search has not reached its end
+	Whole       string // the same page, if a glance did not fill it
 }
 
 // pager keeps the query's filters. next is the cursor of the next page, or "".
 func (v *visit) pager(next string) (p pager) {
 	query := v.r.URL.Query()
+	query.Del("whole")
 	if query.Has("from") {
 		query.Del("from")
 		p.First = v.r.URL.Path + "?" + query.Encode()
@@ -25,12 +26,18 @@ func (v *visit) pager(next string) (p pager) {
 	return p
 }
 
-// searchPager is pager for a search that found so many rows. The store examines
-// a bounded number for a page, so a short or empty one may not be the last.
+// glances reports whether a search should answer at once with what it has. The
+// script then asks for the whole page, which can take a walk through the fleet.
+func (v *visit) glances() bool { return v.field("whole") == "" }
+
+// searchPager is pager for a search that found so many rows.
 func (v *visit) searchPager(found int, next string) pager {
-	p := v.pager(next)
-	p.Unfinished = next != "" && found < searchRows
-	return p
+	if next == "" || found == searchRows {
+		return v.pager(next)
+	}
+	query := v.r.URL.Query()
+	query.Set("whole", "1")
+	return pager{Whole: v.r.URL.Path + "?" + query.Encode()}
 }
 
 // idPager is pager for a list whose cursor is a number, 0 at the end.

@@ -13,7 +13,7 @@ import (
 )
 
 // A new rollout's review counts up to selectedCount hosts and names selectedNames of them.
-const selectedCount, selectedNames = 200, 12
+const selectedCount, selectedNames = 500, 12
 
 // memberStates is the order of a progress bar and its legend.
 var memberStates = []string{
@@ -75,7 +75,7 @@ func (v *visit) newRolloutPage() error {
 	if err != nil {
 		return v.refuseRollout(err)
 	}
-	page, err := v.Store.Hosts(v.ctx, store.HostQuery{State: protocol.StateActive, Labels: spec.Selector, Limit: selectedCount})
+	page, err := v.Store.Hosts(v.ctx, store.HostQuery{State: protocol.StateActive, Labels: spec.Selector, Limit: selectedCount, Glance: true})
 	if err != nil {
 		return err
 	}
@@ -122,10 +122,11 @@ func (v *visit) rolloutSpec() (spec store.RolloutSpec, err error) {
 		return int(n)
 	}
 	spec.Image, spec.Window = v.field("image"), store.Window(v.field("window"))
-	spec.FirstWave, spec.WaveSize = cmp.Or(whole("first_wave"), store.DefaultFirstWave), cmp.Or(whole("wave_size"), store.DefaultWaveSize)
-	spec.MaxFailures = whole("max_failures")
-	spec.Timeout = cmp.Or(time.Duration(whole("timeout"))*time.Minute, store.DefaultTimeout)
-	spec.Settle = cmp.Or(time.Duration(whole("settle"))*time.Minute, store.DefaultSettle)
+	spec.FirstWave, spec.WaveSize, spec.MaxFailures = whole("first_wave"), whole("wave_size"), whole("max_failures")
+	spec.Timeout, spec.Settle = time.Duration(whole("timeout"))*time.Minute, time.Duration(whole("settle"))*time.Minute
+	if err == nil {
+		err = spec.Complete()
+	}
 	return spec, err
 }
 
@@ -138,7 +139,11 @@ func (v *visit) startRollout() error {
 	if err != nil {
 		return v.refuseRollout(err)
 	}
-	return v.tell(fmt.Sprint("/rollouts/", rollout.ID), "good", "Started, for "+count(rollout.Total, "host")+".")
+	report := "Started, for " + count(rollout.Total, "host") + "."
+	if rollout.Selecting != "" {
+		report = "Started. It is still taking in its hosts."
+	}
+	return v.tell(fmt.Sprint("/rollouts/", rollout.ID), "good", report)
 }
 
 // rolloutID is 0, which no rollout has, unless the path holds a number.

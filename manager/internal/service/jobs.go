@@ -49,6 +49,7 @@ func (s *Service) startJobs(ctx context.Context) {
 		{name: "step rollouts", pause: min(slow, time.Second), leader: true, run: func(ctx context.Context) error {
 			return s.store.StepRollouts(ctx, time.UnixMilli(s.listeningSince.Load()))
 		}},
+		{name: "store long lists of invitations", pause: quick, leader: true, run: s.store.StoreInvitations},
 		{name: "sweep", pause: slow, leader: true, run: s.sweep},
 		{name: "ask after the broker", pause: slow, leader: true, alert: store.AlertBroker, run: s.checkBroker},
 	}

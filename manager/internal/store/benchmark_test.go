@@ -6,7 +6,6 @@ import (
 	"context"
 	"fmt"
 	"os"
-	"path/filepath"
 	"slices"
 	"testing"
 	"time"
@@ -16,13 +15,17 @@ import (
 	"fleetidentity/simtest/postgres"
 )
 
-// TestBenchmarkLists times each query behind a page at 1,000 and at 100,000 hosts.
-// PostgreSQL is slow to fill, and runs only with FLEET_BENCHMARK_POSTGRES=1.
-func TestBenchmarkLists(t *testing.T) {
-	source := func(t testing.TB) string { return filepath.Join(t.TempDir(), "manager.db") }
+// benchmarkDatabase is SQLite, or with FLEET_BENCHMARK_POSTGRES=1 PostgreSQL, which is slow to fill.
+func benchmarkDatabase(t *testing.T) func(testing.TB) string {
 	if os.Getenv("FLEET_BENCHMARK_POSTGRES") != "" {
-		source = postgres.Start(t).Database
+		return postgres.Start(t).Database
 	}
+	return storetest.SQLite
+}
+
+// TestBenchmarkLists times each query behind a page at 1,000 and at 100,000 hosts.
+func TestBenchmarkLists(t *testing.T) {
+	source := benchmarkDatabase(t)
 	var stores [2]*store.Store
 	for i, n := range []int{1000, 100_000} {
 		began := time.Now()

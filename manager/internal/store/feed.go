@@ -2,6 +2,7 @@ package store
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"maps"
@@ -43,8 +44,10 @@ type sealed struct{ Event protocol.Event }
 // Seq of the broker's health, and a context that ends soon.
 func (s *Store) AwaitFeed(ctx context.Context, seq uint64) error {
 	for {
-		if c, err := s.Cursor(ctx); err != nil || c.Seq >= seq {
-			return err
+		t := s.read(ctx)
+		applied, backlog := t.cursor().Seq >= seq, uint64(t.count(backlogLine))
+		if t.err != nil || applied && (backlog == 0 || backlog > seq) {
+			return t.err
 		}
 		time.Sleep(20 * time.Millisecond)
 	}
@@ -60,23 +63,28 @@ func (s *Store) FeedLines(ctx context.Context, after uint64, limit int) ([][]byt
 // ApplyFeed applies the lines that follow from, and moves the cursor in the same
 // transaction. It fails with [protocol.ErrBrokenChain] if the lines continue another history.
 func (s *Store) ApplyFeed(ctx context.Context, from Cursor, lines [][]byte) error {
+	// A line can hold many megabytes, so it is read before the turn.
+	events, hash := make([]protocol.Event, len(lines)), from.Hash
+	for i, line := range lines {
+		raw, next, err := protocol.OpenLine(hash, line)
+		if err == nil {
+			hash, err = next, json.Unmarshal(raw, &events[i])
+		}
+		if err != nil {
+			return err
+		}
+	}
 	return s.write(ctx, func(t *txn) {
 		if t.cursor() != from {
 			t.ok(ErrCursorMoved)
 			return
 		}
-		for _, line := range lines {
-			raw, hash, err := protocol.OpenLine(from.Hash, line)
-			if !t.ok(err) {
-				return
-			}
-			e := decode[protocol.Event](t, raw)
+		for i, e := range events {
 			if e.Host != nil {
 				e.HostID = e.Host.ID
 			}
-			from = Cursor{e.Seq, hash}
-			t.exec(`INSERT INTO feed VALUES ($1, $2, $3)`, e.Seq, e.HostID, line)
-			t.apply(e)
+			t.exec(`INSERT INTO feed VALUES ($1, $2, $3)`, e.Seq, e.HostID, lines[i])
+			t.apply(&e)
 		}
 	})
 }
@@ -90,7 +98,7 @@ func (t *txn) apply(e *protocol.Event) {
 	record := fold(h.Host, e)
 	event.HostName = record.Name
 	t.audit(event)
-	t.putInvitations(e.Invitations)
+	t.takeInvitations(e)
 	if e.Host == nil && (e.Renewal == nil || h.ID == "") {
 		return
 	}
@@ -160,9 +168,8 @@ func describe(e *protocol.Event) string {
 	return strings.Join(parts, "; ")
 }
 
-// Rewind forgets the feed after seq, where a restored broker's history parted
-// from ours. Hosts return to their record at
-// seq, or become unknown; labels, the audit trail and bars stay.
+// Rewind forgets the feed after seq, where a restored broker's history parted from
+// ours. Hosts return to their record at seq, or become unknown; labels, the audit trail and bars stay.
 func (s *Store) Rewind(ctx context.Context, from Cursor, seq uint64) error {
 	return s.write(ctx, func(t *txn) {
 		if t.cursor() != from {
@@ -172,7 +179,7 @@ func (s *Store) Rewind(ctx context.Context, from Cursor, seq uint64) error {
 		touched := column[string](t, `SELECT DISTINCT host_id FROM feed WHERE seq > $1`, seq)
 		t.exec(`DELETE FROM feed WHERE seq > $1`, seq)
 		t.audit(Event{Type: EventFeedRewound, Detail: fmt.Sprintf("the broker was restored, and has lost its events %d to %d", seq+1, from.Seq)})
-		t.rebuildInvitations()
+		t.forgetInvitations()
 		for _, id := range touched {
 			h := t.host(id)
 			if h == nil {

@@ -56,13 +56,13 @@ func matching(table string, prefixes []string, walk int) (string, []any) {
 	return query, args
 }
 
-// maxMisses bounds the entries that one page examines beyond its own length.
+// maxMisses bounds the entries that a glance examines beyond its own length.
 const maxMisses = 600
 
 // search returns a page of the records that have an entry with each prefix. It
-// walks the rarest prefix, which the cursor then names. With several prefixes it
-// gives up after maxMisses, so a short or empty page can have a next.
-func search[T any](t *txn, table string, prefixes []string, after string, limit int) (page []*T, next string) {
+// walks the rarest prefix, which the cursor then names. With several prefixes a
+// glance gives up after maxMisses.
+func search[T any](t *txn, table string, prefixes []string, after string, limit int, glance bool) (page []*T, next string) {
 	page, limit = []*T{}, pageSize(limit)
 	cursor, err := base64.RawURLEncoding.DecodeString(after)
 	if after == "" {
@@ -81,7 +81,7 @@ func search[T any](t *txn, table string, prefixes []string, after string, limit 
 	query += fmt.Sprintf(` ORDER BY entry LIMIT %d`, limit+1)
 
 	var further string // where the next page starts if this one does not fill
-	if len(prefixes) > 1 {
+	if glance && len(prefixes) > 1 {
 		edge := column[[]byte](t, `SELECT entry FROM entries WHERE entry > $1 AND entry < $2 ORDER BY entry LIMIT 2 OFFSET $3`, cursor[1:], args[1], limit+maxMisses-1)
 		if len(edge) == 2 {
 			further, args[1] = cursorAt(edge[0]), edge[1]

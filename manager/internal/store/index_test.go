@@ -26,7 +26,7 @@ func TestAPageThatGivesUpLosesNothing(t *testing.T) {
 	}
 	storetest.Feed(t, f.st, events...)
 	for limit := 1; limit <= 16; limit++ {
-		q := store.HostQuery{Labels: store.Labels{"site": "south", "team": "cad"}, Limit: limit}
+		q := store.HostQuery{Labels: store.Labels{"site": "south", "team": "cad"}, Limit: limit, Glance: true}
 		page, err := f.st.Hosts(t.Context(), q)
 		f.must(err)
 		if limit == 1 && (len(page.Hosts) > 0 || page.Next == "") {
@@ -35,5 +35,9 @@ func TestAPageThatGivesUpLosesNothing(t *testing.T) {
 		if got := f.names(q); !slices.Equal(got, want) {
 			t.Errorf("pages of %d list %v, want %v", limit, got, want)
 		}
+		q.Glance = false
+		page, err = f.st.Hosts(t.Context(), q)
+		f.must(err)
+		f.equal("a whole page, and whether it has a next", []any{len(page.Hosts), page.Next != ""}, []any{min(limit, len(want)), limit < len(want)})
 	}
 }

@@ -14,6 +14,7 @@ type InvitationQuery struct {
 	State  string // protocol.InvitationOpen, ...
 	After  string
 	Limit  int
+	Glance bool
 }
 
 // Invitations returns a page of the invitations in the feed, and the start of the next or "".
@@ -26,7 +27,7 @@ func (s *Store) Invitations(ctx context.Context, q InvitationQuery) (invitations
 		prefixes = slices.Insert(prefixes, 0, termInvitationWord+word)
 	}
 	t := s.read(ctx)
-	invitations, next = search[protocol.Invitation](t, "invitations", prefixes, q.After, q.Limit)
+	invitations, next = search[protocol.Invitation](t, "invitations", prefixes, q.After, q.Limit, q.Glance)
 	return invitations, next, t.err
 }
 
@@ -75,17 +76,71 @@ func (s *Store) SweepInvitations(ctx context.Context) error {
 	})
 }
 
-// rebuildInvitations reads them all again from the stored feed.
-func (t *txn) rebuildInvitations() {
+// A long list of invitations would hold up the revocations behind it, so it and
+// all later invitations wait in the stored feed for [Store.StoreInvitations].
+var (
+	backlogLine = counter{"backlog", "line"} // the first that waits, or 0
+	backlogRow  = counter{"backlog", "row"}  // invitations stored, counted from that line
+)
+
+func (t *txn) takeInvitations(e *protocol.Event) {
+	switch {
+	case len(e.Invitations) == 0 || t.count(backlogLine) > 0:
+	case len(e.Invitations) > turnSize:
+		t.set(backlogLine, int64(e.Seq))
+	default:
+		t.putInvitations(e.Invitations)
+	}
+}
+
+// StoreInvitations works off the invitations that wait in the feed, in short turns.
+func (s *Store) StoreInvitations(ctx context.Context) error {
+	for {
+		t := s.read(ctx)
+		line, row := t.count(backlogLine), t.count(backlogRow)
+		if line == 0 {
+			return t.err
+		}
+		var list []protocol.Invitation
+		lines := docs[sealed](t, `SELECT line FROM feed WHERE seq >= $1 ORDER BY seq LIMIT $2`, line, turnSize)
+		for _, l := range lines {
+			list = append(list, l.Event.Invitations...)
+		}
+		for more := true; more && t.err == nil; row += turnSize {
+			t.ok(s.write(ctx, func(t *txn) {
+				// Another replica, or a rewind, may have moved the backlog.
+				if more = t.count(backlogLine) == line && t.count(backlogRow) == row && row <= int64(len(list)); more {
+					more = t.storeTurn(list[row:], line+int64(len(lines)))
+				}
+			}))
+		}
+		if t.err != nil {
+			return t.err
+		}
+	}
+}
+
+// storeTurn stores the first of the invitations that lie before the line next, and reports whether any are left.
+func (t *txn) storeTurn(list []protocol.Invitation, next int64) (more bool) {
+	if t.putInvitations(list[:min(len(list), turnSize)]); len(list) > turnSize {
+		t.added[backlogRow] += turnSize
+		return true
+	}
+	if next > int64(t.cursor().Seq) {
+		next = 0
+	}
+	t.set(backlogLine, next)
+	t.set(backlogRow, 0)
+	return false
+}
+
+// forgetInvitations has them all read again from the stored feed.
+func (t *txn) forgetInvitations() {
 	for _, v := range docs[protocol.Invitation](t, `SELECT doc FROM invitations`) {
 		_, before := invitationIndex(v)
 		t.reindex(v.EKHash, before, nil)
 	}
 	t.exec(`DELETE FROM invitations`)
-	const batch = 1000
-	for seq, end := uint64(0), t.cursor().Seq; seq < end; seq += batch {
-		for _, line := range docs[sealed](t, `SELECT line FROM feed WHERE seq > $1 AND seq <= $2 ORDER BY seq`, seq, seq+batch) {
-			t.putInvitations(line.Event.Invitations)
-		}
-	}
+	t.set(backlogLine, 1)
+	t.set(backlogRow, 0)
 }

@@ -64,6 +64,8 @@ type Rollout struct {
 	Excused   int64     `json:"excused,omitempty"` // failures before the last resume
 	// Selecting is the next page of hosts to take in, or "" once all are. No wave starts before that.
 	Selecting string `json:"selecting,omitempty"`
+	// Filling is how many places of a large wave are left for the next steps.
+	Filling int `json:"filling,omitempty"`
 
 	Total  int            `json:"total"`
 	Counts map[string]int `json:"counts"` // by Member... state
@@ -90,7 +92,8 @@ type Member struct {
 // An image version becomes a path and a tag in the boot server's files.
 var imageVersion = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._+~-]{0,62}$`)
 
-func (spec *RolloutSpec) complete() error {
+// Complete fills in the defaults, and refuses what no rollout can be.
+func (spec *RolloutSpec) Complete() error {
 	spec.Image, spec.Window = strings.TrimSpace(spec.Image), Window(strings.TrimSpace(string(spec.Window)))
 	spec.FirstWave, spec.WaveSize = cmp.Or(spec.FirstWave, DefaultFirstWave), cmp.Or(spec.WaveSize, DefaultWaveSize)
 	spec.Timeout, spec.Settle = cmp.Or(spec.Timeout, DefaultTimeout), cmp.Or(spec.Settle, DefaultSettle)

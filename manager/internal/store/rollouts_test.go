@@ -256,3 +256,16 @@ func onlyARebootIsProof(f *fleet) {
 	f.pass(store.DefaultTimeout + time.Second) // an inhibitor holds the one that was asked
 	f.expect(id, store.RolloutRunning, "", map[string]int{"healthy": 2, "deferred": 1, "asked": 1, "waiting": 2})
 }
+
+func aHaltNamesTheNewFailure(f *fleet) {
+	f.online(3)
+	id := f.start(store.RolloutSpec{Image: "B"})
+	for failed := 1; failed <= 2; failed++ {
+		f.pass(time.Second)
+		canary := f.asked()[0]
+		f.boot(canary, "A")
+		f.pass(0)
+		f.expect(id, store.RolloutHalted, f.host(canary).Name, map[string]int{"failed": failed, "waiting": 3 - failed})
+		f.must(f.st.SteerRollout(f.Context(), "desk-admin", id, store.RolloutRunning))
+	}
+}

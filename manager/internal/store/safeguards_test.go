@@ -57,20 +57,6 @@ func windowsFollowTheWallClock(f *fleet) {
 	}
 }
 
-func bigRolloutsTakeShortTurns(f *fleet) {
-	const n = 1004
-	storetest.Seed(f, f.st, n)
-	all := f.start(store.RolloutSpec{Image: "B"})
-	f.expect(all, store.RolloutRunning, "", map[string]int{"waiting": 1000})
-
-	// Others have their turns meanwhile, and the rollout does not undo them.
-	f.revoke(n - 1)
-	north := f.start(store.RolloutSpec{Image: "C", Selector: store.Labels{"site": "north"}})
-	f.stepOnce()
-	f.expect(all, store.RolloutRunning, "", map[string]int{"waiting": n/2 - 1, "skipped": 500})
-	f.expect(north, store.RolloutRunning, "", map[string]int{"waiting": n / 2})
-}
-
 func bootEventsAreBounded(f *fleet) {
 	storetest.Seed(f, f.st, 1)
 	for day := 1; day <= 2; day++ {

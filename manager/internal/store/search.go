@@ -46,12 +46,15 @@ type HostQuery struct {
 	Labels Labels
 	After  string // HostPage.Next of the page before
 	Limit  int    // 50 if 0
+	// Glance bounds the cost when many hosts meet each condition and few meet all:
+	// the page may then be short, or empty, and still have a next.
+	Glance bool
 }
 
 // HostPage is one page of hosts, by name; with a search, by matching word first.
 type HostPage struct {
 	Hosts []*Host
-	Next  string // empty on the last page; an earlier one can be short, or have no hosts
+	Next  string // empty on the last page
 }
 
 // Counts are the fleet's totals. All but Hosts and ByState count active hosts.
@@ -150,6 +153,6 @@ func (s *Store) Hosts(ctx context.Context, q HostQuery) (HostPage, error) {
 }
 
 func (t *txn) hosts(q HostQuery) (page HostPage) {
-	page.Hosts, page.Next = search[Host](t, "hosts", q.prefixes(), q.After, q.Limit)
+	page.Hosts, page.Next = search[Host](t, "hosts", q.prefixes(), q.After, q.Limit, q.Glance)
 	return page
 }

@@ -9,18 +9,16 @@ import (
 	"fleetidentity/internal/protocol"
 )
 
-// turnSize is how many hosts a rollout takes in, or puts back, in one turn at the
-// database. A revocation waits for one turn, whatever the size of the fleet.
-const turnSize = 1000
-
 // CreateRollout starts a rollout. It takes its hosts over from earlier rollouts:
 // the first of them now, and the rest in [Store.StepRollouts].
 func (s *Store) CreateRollout(ctx context.Context, actor string, spec RolloutSpec) (*Rollout, error) {
-	if err := spec.complete(); err != nil {
+	if err := spec.Complete(); err != nil {
 		return nil, err
 	}
-	if err := s.read(ctx).selectsAny(spec.Selector); err != nil {
+	if found, err := s.Hosts(ctx, HostQuery{State: protocol.StateActive, Labels: spec.Selector, Limit: 1}); err != nil {
 		return nil, err
+	} else if len(found.Hosts) == 0 {
+		return nil, refuse("no active host has the labels %q", spec.Selector.String())
 	}
 	r := &Rollout{RolloutSpec: spec, By: actor}
 	err := s.write(ctx, func(t *txn) {
@@ -34,21 +32,9 @@ func (s *Store) CreateRollout(ctx context.Context, actor string, spec RolloutSpe
 	return s.Rollout(ctx, r.ID)
 }
 
-func (t *txn) selectsAny(selector Labels) error {
-	for q := (HostQuery{State: protocol.StateActive, Labels: selector, Limit: 1}); ; {
-		page := t.hosts(q)
-		if t.err != nil || len(page.Hosts) > 0 {
-			return t.err
-		}
-		if q.After = page.Next; q.After == "" {
-			return refuse("no active host has the labels %q", selector.String())
-		}
-	}
-}
-
 // selectPage takes in the next of r's hosts, but for those that it or a newer rollout has.
 func (t *txn) selectPage(r *Rollout) {
-	page := t.hosts(HostQuery{State: protocol.StateActive, Labels: r.Selector, After: r.Selecting, Limit: turnSize})
+	page := t.hosts(HostQuery{State: protocol.StateActive, Labels: r.Selector, After: r.Selecting, Limit: turnSize, Glance: true})
 	for _, h := range page.Hosts {
 		if first(column[int64](t, `SELECT coalesce(max(rollout_id), 0) FROM rollout_hosts WHERE host_id = $1`, h.ID)) < r.ID {
 			t.enlist(r, h)

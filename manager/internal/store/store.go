@@ -4,8 +4,8 @@
 //
 // Writers take turns, across replicas too. So a transaction can read, decide and
 // write without row locks, and numbers are handed out in the order of commit.
-// Every list is paged by key and every total is a counter, so that no page's cost
-// grows with the fleet.
+// Every list is paged by key and every total is a counter, so that a page's cost
+// does not grow with the fleet; see [HostQuery.Glance] for the exception.
 package store
 
 import (
@@ -49,6 +49,8 @@ type Store struct {
 
 	postgres bool
 	turn     chan struct{}
+	// When the last turn ended, and when the run of turns without a gap began. Both belong to the turn's holder.
+	freedAt, runSince time.Time
 }
 
 // Open opens a postgres:// URL or the path of a SQLite file, and brings its
@@ -132,6 +134,10 @@ func (s *Store) Tx(ctx context.Context, write func(*sql.Tx) error) error {
 	case <-ctx.Done():
 		return ctx.Err()
 	}
+	if !s.postgres {
+		s.giveWay()
+		defer func() { s.freedAt = time.Now() }()
+	}
 	tx, err := s.DB.BeginTx(ctx, nil)
 	if err != nil {
 		return err
@@ -146,4 +152,17 @@ func (s *Store) Tx(ctx context.Context, write func(*sql.Tx) error) error {
 		return err
 	}
 	return tx.Commit()
+}
+
+// giveWay breaks a long run of turns. SQLite keeps no queue: another process, such
+// as a command, looks every 100 ms whether the database is free, and would never find it so.
+func (s *Store) giveWay() {
+	const gap, longestRun, pause = 10 * time.Millisecond, 400 * time.Millisecond, 110 * time.Millisecond
+	if time.Since(s.freedAt) < gap {
+		if time.Since(s.runSince) < longestRun {
+			return
+		}
+		time.Sleep(pause)
+	}
+	s.runSince = time.Now()
 }

@@ -46,6 +46,9 @@ var cases = map[string]func(*fleet){
 	"a new MAC brings no image":      newMACBringsNoImage,
 	"windows follow the wall clock":  windowsFollowTheWallClock,
 	"big rollouts take short turns":  bigRolloutsTakeShortTurns,
+	"a large wave takes short turns": aLargeWaveTakesShortTurns,
+	"a long list holds nothing up":   aLongListHoldsNothingUp,
+	"a halt names the new failure":   aHaltNamesTheNewFailure,
 	"boot events are bounded":        bootEventsAreBounded,
 	"an alert is its replica's":      alertIsItsReplicas,
 	"old faults are not the image's": oldFaultsAreExcused,
@@ -258,6 +261,7 @@ func rewindKeepsRevocations(f *fleet) {
 	f.equal("keys", [][]string{f.host(0).Keys(), f.host(1).Keys(), f.host(2).Keys()}, [][]string{nil, {storetest.Record(1).Key}, nil})
 	f.equal("the lost host", f.host(2).State, protocol.StateUnknown)
 	f.equal("alerts", f.alerts(), []string{store.AlertRevocationLost})
+	f.must(f.st.StoreInvitations(f.Context()))
 	invitations, err := f.st.InvitationCounts(f.Context())
 	f.must(err)
 	f.equal("invitations", len(invitations), 0)

@@ -8,6 +8,10 @@ import (
 	"time"
 )
 
+// turnSize is how many hosts or invitations a long task handles in one turn at the
+// database. A revocation waits for one turn, whatever the size of the fleet.
+const turnSize = 1000
+
 // A txn reads from the database or, inside [Store.write], reads and writes. Its
 // first error sticks: later calls do nothing and return zero values, and the
 // transaction is rolled back. The rules built on it need not check each step.
@@ -143,6 +147,8 @@ func (t *txn) count(c counter) int64 {
 	}
 	return n + t.added[c]
 }
+
+func (t *txn) set(c counter, n int64) { t.added[c] += n - t.count(c) }
 
 // next returns the next number of a sequence, from 1.
 func (t *txn) next(sequence counter) int64 {

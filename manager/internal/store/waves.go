@@ -45,16 +45,16 @@ func (t *txn) step(r *Rollout, listeningSince time.Time) {
 	}
 	t.eachMember(r, MemberDeferred, `replica <> ''`, 0, func(m *Member, h *Host) { t.revisit(r, m, h) })
 	if failed := t.members(r, MemberFailed) - r.Excused; failed > int64(r.MaxFailures) {
-		m := first(docs[Member](t, `SELECT doc FROM rollout_hosts WHERE rollout_id = $1 AND state = $2 LIMIT 1`, r.ID, MemberFailed))
-		if t.err == nil {
+		if all := docs[Member](t, `SELECT doc FROM rollout_hosts WHERE rollout_id = $1 AND state = $2`, r.ID, MemberFailed); len(all) > 0 {
+			m := slices.MaxFunc(all, func(a, b *Member) int { return a.Since.Compare(b.Since) }) // earlier ones may be excused
 			t.stop(r, RolloutHalted, fmt.Sprintf("%d failed, such as %s, which %s", failed, m.HostName, m.Note), Event{Type: EventRolloutHalted})
 		}
 		return
 	}
 	closes, err := r.Window.closes(t.now)
 	t.ok(err)
-	if t.members(r, MemberMapped, MemberAsked) == 0 && !closes.IsZero() {
-		t.startWave(r)
+	if (r.Filling > 0 || t.members(r, MemberMapped, MemberAsked) == 0) && !closes.IsZero() {
+		t.fillWave(r)
 	}
 	written := t.mapWritten()
 	t.eachMember(r, MemberMapped, "", 0, func(m *Member, h *Host) {
@@ -95,25 +95,38 @@ func (t *txn) eachMember(r *Rollout, state, where string, limit int, visit func(
 	}
 }
 
-// startWave maps the next hosts that are online. Only a reboot proves the image
+// fillWave maps the next hosts that are online. Only a reboot proves the image
 // and the boot server, so hosts that run the image already take no place in a
 // wave, and those that are off are mapped last, once there is proof.
-func (t *txn) startWave(r *Rollout) {
-	size, online := r.FirstWave, 0
-	if r.Proven {
-		size = r.WaveSize
+func (t *txn) fillWave(r *Rollout) {
+	places, wave, online := r.FirstWave, r.Wave+1, 0
+	if r.Filling > 0 {
+		places, wave = r.Filling, r.Wave
+	} else if r.Proven {
+		places = r.WaveSize
 	}
 	join := func(m *Member, h *Host) {
 		online++
-		m.Wave = r.Wave + 1
+		m.Wave = wave
 		t.mapHost(r, m, h, MemberMapped, "")
 	}
 	runsImage := `replace(terms, '` + inTerms(termImage+r.Image+"\x00") + `', '') <> terms` // imageVersion allows no quote
-	t.eachMember(r, MemberWaiting, `replica <> '' AND NOT `+runsImage, size, join)
+	t.eachMember(r, MemberWaiting, `replica <> '' AND NOT `+runsImage, min(places, turnSize), join)
+	left := 0
+	if online == turnSize {
+		left = places - online
+	}
 	t.eachMember(r, MemberWaiting, `replica <> '' AND `+runsImage, turnSize, join)
-	if n := t.members(r, MemberMapped); n > 0 {
-		r.Wave++
-		t.setRollout(r, RolloutRunning, "", Event{Type: EventRolloutWave, Detail: fmt.Sprintf("wave %d, hosts: %d", r.Wave, n)})
+	if n := t.members(r, MemberMapped); wave == r.Wave {
+		r.Filling = left
+		t.setRollout(r, RolloutRunning, "", Event{})
+	} else if n > 0 {
+		detail := fmt.Sprintf("wave %d, hosts: %d", wave, n)
+		if left > 0 {
+			detail += fmt.Sprintf(", and up to %d more", left)
+		}
+		r.Wave, r.Filling = wave, left
+		t.setRollout(r, RolloutRunning, "", Event{Type: EventRolloutWave, Detail: detail})
 	}
 	if online == 0 && r.Proven {
 		t.eachMember(r, MemberWaiting, "", turnSize, func(m *Member, h *Host) { t.mapHost(r, m, h, MemberDeferred, "is offline") })
@@ -250,6 +263,7 @@ func (t *txn) withdraw(m *Member, h *Host, state, note string) {
 
 func (t *txn) stop(r *Rollout, state, reason string, e Event) {
 	t.recall(r)
+	r.Filling = 0
 	t.setRollout(r, state, reason, e)
 }
 

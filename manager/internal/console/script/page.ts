@@ -41,15 +41,10 @@ async function follow(region: HTMLElement): Promise<never> {
   }
 }
 
-/** Follows "Search further" past empty pages, to the first with a result or to the last. */
-async function searchFurther(): Promise<void> {
-  const next = (page: Document) => page.querySelector("#unfinished ~ .pager [rel=next]")?.getAttribute("href");
-  for (let url = next(document); url; ) {
-    const page = (await load(url)).responseXML;
-    if (!page) return;
-    if (!next(page)) location.replace(url);
-    url = next(page);
-  }
+/** A search that is long answers first with what it has, and links to the whole page. */
+async function finishSearch(): Promise<void> {
+  const whole = document.querySelector<HTMLAnchorElement>("#unfinished a");
+  if (whole) swap(document.getElementById("found")!, await load(whole.href));
 }
 
 /** A double tap must not start two rollouts, or answer an approval with "not found". */
@@ -62,7 +57,7 @@ function once(form: HTMLFormElement, event: Event): void {
 
 localise(document);
 document.querySelectorAll<HTMLElement>("[data-live]").forEach(follow);
-searchFurther();
+finishSearch();
 
 document.addEventListener("submit", async (event) => {
   const form = event.target as HTMLFormElement;

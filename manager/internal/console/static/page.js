@@ -39,16 +39,10 @@ async function follow(region) {
             swap(region, await load(region.dataset.live));
     }
 }
-async function searchFurther() {
-    const next = (page) => page.querySelector("#unfinished ~ .pager [rel=next]")?.getAttribute("href");
-    for (let url = next(document); url;) {
-        const page = (await load(url)).responseXML;
-        if (!page)
-            return;
-        if (!next(page))
-            location.replace(url);
-        url = next(page);
-    }
+async function finishSearch() {
+    const whole = document.querySelector("#unfinished a");
+    if (whole)
+        swap(document.getElementById("found"), await load(whole.href));
 }
 function once(form, event) {
     if (form.method !== "post")
@@ -60,7 +54,7 @@ function once(form, event) {
 }
 localise(document);
 document.querySelectorAll("[data-live]").forEach(follow);
-searchFurther();
+finishSearch();
 document.addEventListener("submit", async (event) => {
     const form = event.target;
     const region = document.getElementById(event.submitter?.dataset.into ?? "");

@@ -9,6 +9,7 @@ import (
 	"testing"
 	"time"
 
+	"fleetidentity/internal/agentpb"
 	"fleetidentity/internal/protocol"
 	"fleetidentity/manager/internal/store"
 )
@@ -16,8 +17,11 @@ import (
 // Open returns an empty SQLite store.
 func Open(t testing.TB) *store.Store {
 	t.Helper()
-	return OpenAt(t, filepath.Join(t.TempDir(), "manager.db"))
+	return OpenAt(t, SQLite(t))
 }
+
+// SQLite returns the path of a database that does not exist yet.
+func SQLite(t testing.TB) string { return filepath.Join(t.TempDir(), "manager.db") }
 
 // OpenAt opens a store until the test ends.
 func OpenAt(t testing.TB, source string) *store.Store {
@@ -62,6 +66,33 @@ func Seed(t testing.TB, st *store.Store, n int) {
 		events[i] = protocol.Event{Type: protocol.EventApproved, Actor: "admin", Host: new(Record(i))}
 	}
 	Feed(t, st, events...)
+}
+
+// Busy approves n hosts, each by an invitation. The northern half are online, a
+// tenth have an alert, a tenth are revoked, and the first has a full chart.
+func Busy(t testing.TB, st *store.Store, n int) {
+	t.Helper()
+	var events []protocol.Event
+	var reports []*store.Report
+	for i := range n {
+		host, now := Record(i), time.Now()
+		switch i % 10 {
+		case 3:
+			host.Alert = &protocol.Alert{Code: "dot1x-refused", Message: "refused"}
+		case 5:
+			host.State = protocol.StateRevoked
+		}
+		invitation := protocol.Invitation{EKHash: host.ID + host.ID, Binding: host.Binding, State: protocol.InvitationUsed, HostID: host.ID}
+		events = append(events, protocol.Event{Type: protocol.EventApproved, Actor: "admin", Host: &host, Invitations: []protocol.Invitation{invitation}})
+		if i%2 == 0 {
+			reports = append(reports, &store.Report{HostID: host.ID, ConnectedAt: now, At: now, Status: &store.Status{BootID: "1", Image: "v1", Capabilities: []string{agentpb.CapReboot}}})
+		}
+	}
+	for i := range store.RingSize {
+		reports[0].Samples = append(reports[0].Samples, store.Sample{Time: time.Unix(int64(60*i), 0), CPU: 0.5})
+	}
+	Feed(t, st, events...)
+	Must(t, st.Record(t.Context(), "replica", reports))
 }
 
 // Feed appends events to the store's copy of the feed, and applies them.
