@@ -8,6 +8,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"fleetidentity/broker/fleetctl/internal/display"
 	"fleetidentity/internal/protocol"
 )
 
@@ -104,10 +105,10 @@ func (a *app) act(ctx context.Context, act act, hosts []protocol.Host, reason st
 		return nil
 	}
 	if act.question != "" && a.asks() {
-		err := table(a.errs, hosts, "NAME,HOST ID,STATE,ASSET TAG,LOCATION", func(h *protocol.Host) []string {
+		err := display.Table(a.errs, hosts, "NAME,HOST ID,STATE,ASSET TAG,LOCATION", func(h *protocol.Host) []string {
 			return []string{h.Name, h.ID, h.State, h.AssetTag, h.Location}
 		})
-		if err := errors.Join(err, a.confirm("%s %s?", act.question, plural(len(hosts), "host"))); err != nil {
+		if err := errors.Join(err, a.confirm("%s %s?", act.question, display.Plural(len(hosts), "host"))); err != nil {
 			return err
 		}
 	}
@@ -142,18 +143,4 @@ func (a *app) rotationStatus(ctx context.Context, names []string) error {
 		}
 		return []string{h.Name, can, h.Receipt, rotationText(h.Rotation)}
 	})
-}
-
-func rotationText(r *protocol.Rotation) string {
-	if r == nil {
-		return ""
-	}
-	state := r.State
-	switch r.State {
-	case protocol.RotationRequested:
-		state += ", waiting for the host until " + stamp(r.ExpiresAt)
-	case protocol.RotationIssued:
-		state += ", waiting for the new key's receipt"
-	}
-	return fmt.Sprintf("%s (request %s by %s)", state, r.ID, r.By)
 }

@@ -11,6 +11,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"fleetidentity/broker/fleetctl/internal/display"
 	"fleetidentity/broker/internal/issuer"
 	"fleetidentity/broker/internal/statedir"
 	"fleetidentity/internal/adminclient"
@@ -66,7 +67,7 @@ for server certificates only in its own --server-name.`,
 			if err != nil {
 				return err
 			}
-			return a.result(protocol.Count{Count: n}, "Removed %s of %s.", plural(n, "credential"), args[0])
+			return a.result(protocol.Count{Count: n}, "Removed %s of %s.", display.Plural(n, "credential"), args[0])
 		}),
 	})
 }

@@ -9,10 +9,10 @@ import (
 	"io"
 	"os"
 	"strings"
-	"unicode"
 
 	"github.com/spf13/cobra"
 
+	"fleetidentity/broker/fleetctl/internal/display"
 	"fleetidentity/internal/adminclient"
 )
 
@@ -81,7 +81,7 @@ func (a *app) asks() bool { return a.terminal && !a.yes }
 
 func (a *app) ask(prompt string) string {
 	_ = a.out.Flush()
-	fmt.Fprint(a.errs, printable(prompt))
+	fmt.Fprint(a.errs, display.Printable(prompt))
 	answer, _ := a.in.ReadString('\n') // the end of input is an empty answer
 	return strings.TrimSpace(answer)
 }
@@ -100,15 +100,5 @@ func (a *app) confirm(format string, args ...any) error {
 // note tells the human something that is not part of the result.
 func (a *app) note(format string, args ...any) {
 	_ = a.out.Flush()
-	fmt.Fprintln(a.errs, printable(fmt.Sprintf(format, args...)))
-}
-
-// printable keeps control sequences out of the terminal, whoever wrote the text.
-func printable(text string) string {
-	return strings.Map(func(r rune) rune {
-		if r != '\n' && !unicode.IsPrint(r) {
-			return ' '
-		}
-		return r
-	}, text)
+	fmt.Fprintln(a.errs, display.Printable(fmt.Sprintf(format, args...)))
 }

@@ -10,6 +10,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"fleetidentity/broker/fleetctl/internal/display"
 	"fleetidentity/internal/fingerprint"
 	"fleetidentity/internal/protocol"
 	"fleetidentity/internal/suggest"
@@ -75,7 +76,7 @@ func (a *app) approveWords(ctx context.Context, typed string, approval protocol.
 		return errors.New("no waiting machine shows these words, so nothing was approved; read them from its screen again")
 	}
 	p := &waiting[0]
-	question := "Approve this machine" + prefixed(" as ", approval.Name)
+	question := "Approve this machine" + display.Prefixed(" as ", approval.Name)
 	if approval.Replace != "" {
 		old, err := a.findHost(ctx, approval.Replace)
 		if err != nil {
@@ -87,12 +88,12 @@ func (a *app) approveWords(ctx context.Context, typed string, approval protocol.
 		return a.printJSON(p)
 	}
 	if dryRun || a.asks() {
-		details := append(machineFields(p.Attestation, p.Context), fields{{"Address", p.Address}, {"Asked", relative(p.RequestedAt)}, {"Note", pendingNote(p)}}...)
+		details := append(machineFields(p.Attestation, p.Context), display.Fields{{"Address", p.Address}, {"Asked", display.Relative(p.RequestedAt)}, {"Note", pendingNote(p)}}...)
 		if dryRun {
-			details.print(a.out)
+			details.Print(a.out)
 			return nil
 		}
-		details.print(a.errs)
+		details.Print(a.errs)
 	}
 	if err := missingChoice(p, approval); err != nil {
 		return err
@@ -113,7 +114,7 @@ func missingChoice(p *protocol.Pending, approval protocol.Approval) error {
 		return fmt.Errorf("this machine was %s: add --replace %s to keep its host ID and root disk, or --new-host", hostText(p.Was), argument(p.Was))
 	}
 	if p.NeedsOverride && approval.Override == "" {
-		return fmt.Errorf("this machine's TPM is neither invited nor from a trusted vendor%s; to approve it all the same, add --override REASON", prefixed(": ", p.Attestation.Note))
+		return fmt.Errorf("this machine's TPM is neither invited nor from a trusted vendor%s; to approve it all the same, add --override REASON", display.Prefixed(": ", p.Attestation.Note))
 	}
 	return nil
 }
@@ -124,14 +125,6 @@ func argument(h *protocol.HostRef) string {
 		return h.ID
 	}
 	return h.Name
-}
-
-// prefixed returns text after prefix, or nothing if there is no text.
-func prefixed(prefix, text string) string {
-	if text == "" {
-		return ""
-	}
-	return prefix + text
 }
 
 func (a *app) approveInvited(ctx context.Context, approval protocol.Approval, dryRun bool) error {
@@ -147,7 +140,7 @@ func (a *app) approveInvited(ctx context.Context, approval protocol.Approval, dr
 		return list(a, waiting, none, header, row)
 	}
 	if a.asks() {
-		if err := cmp.Or(table(a.errs, waiting, header, row), a.confirm("Approve %s?", plural(len(waiting), "invited machine"))); err != nil {
+		if err := cmp.Or(display.Table(a.errs, waiting, header, row), a.confirm("Approve %s?", display.Plural(len(waiting), "invited machine"))); err != nil {
 			return err
 		}
 	}
@@ -167,6 +160,6 @@ func (a *app) approveInvited(ctx context.Context, approval protocol.Approval, dr
 	if failed != nil {
 		return fmt.Errorf("%d of %d were not approved:\n%w", len(failed), len(waiting), errors.Join(failed...))
 	}
-	a.note("Approved %s.", plural(len(hosts), "invited machine"))
+	a.note("Approved %s.", display.Plural(len(hosts), "invited machine"))
 	return nil
 }

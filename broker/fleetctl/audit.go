@@ -11,7 +11,9 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"fleetidentity/broker/fleetctl/internal/display"
 	"fleetidentity/broker/fleetctl/internal/feedfile"
+	"fleetidentity/broker/fleetctl/internal/flagvalue"
 	"fleetidentity/internal/adminclient"
 	"fleetidentity/internal/protocol"
 )
@@ -28,7 +30,7 @@ var eventTypes = []string{
 // auditQuery is the flags of the audit command, and what it learns as it reads.
 type auditQuery struct {
 	file, host, kind, actor string
-	since, until            moment
+	since, until            flagvalue.Moment
 	last                    uint64
 
 	names map[string]string // by host ID; a renewal carries only the ID
@@ -36,7 +38,7 @@ type auditQuery struct {
 }
 
 func (a *app) auditCommand() *cobra.Command {
-	q := auditQuery{until: moment{endOfDay: true}, names: map[string]string{}}
+	q := auditQuery{until: flagvalue.Moment{EndOfDay: true}, names: map[string]string{}}
 	var verify, compare bool
 	cmd := &cobra.Command{
 		Use:   "audit",
@@ -110,7 +112,7 @@ func (a *app) verifyChain(ctx context.Context, file string, compare bool) error 
 	if file != "" && end.Seq == 0 {
 		return fmt.Errorf("%s holds no record, so there is nothing to verify", file)
 	}
-	verdict := fmt.Sprintf("The hash chain is intact: %s%s.", plural(end.Seq, "record"), prefixed(", ending in ", end.Hash))
+	verdict := fmt.Sprintf("The hash chain is intact: %s%s.", display.Plural(end.Seq, "record"), display.Prefixed(", ending in ", end.Hash))
 	if compare {
 		newest, err := a.records(ctx, "", end, skip)
 		if err != nil {
@@ -192,7 +194,7 @@ func (a *app) printEvent(e *protocol.Event, host string, first bool) error {
 	}
 	cell := func(text string) string { return cmp.Or(protocol.Clean(text), "-") }
 	_, err := fmt.Fprintf(a.out, layout, e.Seq, e.Time.Local().Format(time.RFC3339), cell(e.Type),
-		cell(join(" via ", e.Actor, e.Via)), cell(host), cell(eventDetail(e)))
+		cell(display.Join(" via ", e.Actor, e.Via)), cell(host), cell(eventDetail(e)))
 	return err
 }
 
@@ -201,25 +203,25 @@ func eventDetail(e *protocol.Event) string {
 	if h := e.Host; h != nil {
 		switch e.Type {
 		case protocol.EventApproved, protocol.EventReenrolled, protocol.EventReplaced:
-			details = append(details, "proof "+string(h.Attestation.Proof), prefixed("serial number ", h.Context.Serial))
+			details = append(details, "proof "+string(h.Attestation.Proof), display.Prefixed("serial number ", h.Context.Serial))
 		case protocol.EventAlert:
 			details = append(details, alertText(h.Alert))
 		}
 	}
 	if e.Renewal != nil {
-		details = append(details, "until "+stamp(e.Renewal.NotAfter))
+		details = append(details, "until "+display.Stamp(e.Renewal.NotAfter))
 	}
 	if n := len(e.Revoked); n > 0 {
-		details = append(details, plural(n, "certificate")+" revoked")
+		details = append(details, display.Plural(n, "certificate")+" revoked")
 	}
 	if n := len(e.Denied); n > 0 {
-		details = append(details, plural(n, "request"))
+		details = append(details, display.Plural(n, "request"))
 	}
 	if n := len(e.Invitations); n > 0 {
-		details = append(details, plural(n, "invitation"))
+		details = append(details, display.Plural(n, "invitation"))
 	}
 	for _, admin := range e.Admins {
 		details = append(details, admin.Role+" "+admin.Name)
 	}
-	return join("; ", details...)
+	return display.Join("; ", details...)
 }

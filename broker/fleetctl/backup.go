@@ -11,6 +11,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"fleetidentity/broker/fleetctl/internal/backup"
+	"fleetidentity/broker/fleetctl/internal/display"
 	"fleetidentity/broker/internal/owner"
 	"fleetidentity/internal/atomicfile"
 )
@@ -45,7 +46,7 @@ backup of the same broker, and only by a complete one whose journal verifies.`,
 		if err != nil {
 			return err
 		}
-		return a.result(info, "Wrote %s, with %s. It holds the CA's key: keep it secret.", args[0], plural(info.Records, "record"))
+		return a.result(info, "Wrote %s, with %s. It holds the CA's key: keep it secret.", args[0], display.Plural(info.Records, "record"))
 	}, "dir")
 	return cmd
 }
@@ -91,7 +92,7 @@ The restored broker signs nothing until 'fleetctl resume'.`,
 			return err
 		}
 		return a.result(info, "Restored %s from %s into %s.\nStart the broker, then run 'fleetctl resume': until then it signs nothing.",
-			plural(info.Records, "record"), stamp(info.Time), dir)
+			display.Plural(info.Records, "record"), display.Stamp(info.Time), dir)
 	}, "dir")
 	return cmd
 }

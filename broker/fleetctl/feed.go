@@ -9,6 +9,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"fleetidentity/broker/fleetctl/internal/display"
 	"fleetidentity/broker/fleetctl/internal/feedfile"
 	"fleetidentity/internal/adminclient"
 	"fleetidentity/internal/protocol"
@@ -60,7 +61,7 @@ hash chain, and a broker whose history differs from the copy is refused.`,
 		if err != nil {
 			return err
 		}
-		return a.result(file.Cursor, "Added %s to %s, which ends at record %d.", plural(file.Cursor.Seq-from.Seq, "record"), path, file.Cursor.Seq)
+		return a.result(file.Cursor, "Added %s to %s, which ends at record %d.", display.Plural(file.Cursor.Seq-from.Seq, "record"), path, file.Cursor.Seq)
 	})
 	return cmd
 }

@@ -4,6 +4,8 @@ import (
 	"context"
 	"fmt"
 
+	"fleetidentity/broker/fleetctl/internal/display"
+
 	"github.com/spf13/cobra"
 )
 
@@ -23,20 +25,20 @@ func (a *app) healthCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		details := fields{
-			{"Version", health.Version}, {"Journal", plural(health.Seq, "record")},
-			{"CA expires", stamp(health.CANotAfter)}, {"CRL good to", stamp(health.CRLNextUpdate)},
+		details := display.Fields{
+			{"Version", health.Version}, {"Journal", display.Plural(health.Seq, "record")},
+			{"CA expires", display.Stamp(health.CANotAfter)}, {"CRL good to", display.Stamp(health.CRLNextUpdate)},
 		}
 		for _, problem := range health.Problems {
 			details = append(details, [2]string{"Problem", problem})
-			err = fmt.Errorf("%w: %s", errUnhealthy, plural(len(health.Problems), "problem"))
+			err = fmt.Errorf("%w: %s", errUnhealthy, display.Plural(len(health.Problems), "problem"))
 		}
 		if a.json {
 			if err := a.printJSON(health); err != nil {
 				return err
 			}
-		} else if details.print(a.out); err == nil {
-			fields{{"Problems", "none"}}.print(a.out)
+		} else if details.Print(a.out); err == nil {
+			display.Fields{{"Problems", "none"}}.Print(a.out)
 		}
 		return err
 	})

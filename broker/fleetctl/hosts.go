@@ -9,6 +9,8 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"fleetidentity/broker/fleetctl/internal/display"
+	"fleetidentity/broker/fleetctl/internal/flagvalue"
 	"fleetidentity/internal/adminclient"
 	"fleetidentity/internal/invitecsv"
 	"fleetidentity/internal/protocol"
@@ -18,9 +20,9 @@ import (
 // hostQuery is the flags of the hosts command. The broker applies the embedded filter.
 type hostQuery struct {
 	adminclient.HostFilter
-	expiresWithin, seenWithin, unseenFor span
+	expiresWithin, seenWithin, unseenFor flagvalue.Span
 	proof, ca, search                    string
-	labels                               labels
+	labels                               flagvalue.Labels
 }
 
 func (a *app) hostsCommand() *cobra.Command {
@@ -56,7 +58,7 @@ func (a *app) hostsCommand() *cobra.Command {
 			}
 			return a.showHost(ctx, args[0])
 		}
-		q.ExpiresBefore, q.SeenAfter, q.SeenBefore = q.expiresWithin.from(1), q.seenWithin.from(-1), q.unseenFor.from(-1)
+		q.ExpiresBefore, q.SeenAfter, q.SeenBefore = q.expiresWithin.From(1), q.seenWithin.From(-1), q.unseenFor.From(-1)
 		hosts, err := a.broker.Hosts(ctx, q.HostFilter)
 		if err != nil {
 			return err
@@ -97,28 +99,21 @@ func (q *hostQuery) rejects(h protocol.Host) bool {
 		return true
 	}
 	return q.search != "" && !strings.Contains(
-		strings.ToLower(join("\n", h.ID, h.Name, h.AssetTag, h.Location, h.Context.Serial, h.Context.MAC, h.Attestation.EKHash)),
+		strings.ToLower(display.Join("\n", h.ID, h.Name, h.AssetTag, h.Location, h.Context.Serial, h.Context.MAC, h.Attestation.EKHash)),
 		strings.ToLower(q.search))
 }
 
 func (a *app) listHosts(hosts []protocol.Host, none string) error {
 	return list(a, hosts, none, "NAME,HOST ID,STATE,PROOF,ASSET TAG,LOCATION,EXPIRES,SEEN,NOTE", func(h *protocol.Host) []string {
-		note := join("; ", h.Reason, prefixed("alert: ", alertText(h.Alert)))
+		note := display.Join("; ", h.Reason, display.Prefixed("alert: ", alertText(h.Alert)))
 		if r := h.Rotation; r != nil && (r.State == protocol.RotationRequested || r.State == protocol.RotationIssued) {
-			note = join("; ", note, "rotation "+r.State)
+			note = display.Join("; ", note, "rotation "+r.State)
 		}
 		if h.Reenrol != nil {
-			note = join("; ", note, "re-enrol ordered")
+			note = display.Join("; ", note, "re-enrol ordered")
 		}
-		return []string{h.Name, h.ID, h.State, string(h.Attestation.Proof), h.AssetTag, h.Location, relative(h.NotAfter), relative(h.LastSeen), note}
+		return []string{h.Name, h.ID, h.State, string(h.Attestation.Proof), h.AssetTag, h.Location, display.Relative(h.NotAfter), display.Relative(h.LastSeen), note}
 	})
-}
-
-func alertText(alert *protocol.Alert) string {
-	if alert == nil {
-		return ""
-	}
-	return fmt.Sprintf("%s (%s)", alert.Message, join(", ", alert.Code, prefixed("since ", stamp(alert.Since))))
 }
 
 func (a *app) showHost(ctx context.Context, name string) error {
@@ -129,24 +124,24 @@ func (a *app) showHost(ctx context.Context, name string) error {
 	if a.json {
 		return a.printJSON(h)
 	}
-	details := slices.Concat(bindingFields(h.Binding), fields{
+	details := slices.Concat(bindingFields(h.Binding), display.Fields{
 		{"Host ID", h.ID},
-		{"State", join(": ", h.State, h.Reason)},
+		{"State", display.Join(": ", h.State, h.Reason)},
 		{"Alert", alertText(h.Alert)},
 		{"Certificate", h.Serial},
-		{"Expires", stamp(h.NotAfter)},
-		{"Last seen", stamp(h.LastSeen)},
+		{"Expires", display.Stamp(h.NotAfter)},
+		{"Last seen", display.Stamp(h.LastSeen)},
 		{"Key", h.Key},
-		{"Approved", join(" by ", stamp(h.ApprovedAt), h.Approver)},
+		{"Approved", display.Join(" by ", display.Stamp(h.ApprovedAt), h.Approver)},
 		{"Can", strings.Join(h.Capabilities, ", ")},
 		{"Rotation", rotationText(h.Rotation)},
 	}, machineFields(h.Attestation, h.Context))
 	if h.Reenrol != nil {
-		details = append(details, [2]string{"Re-enrol", "ordered, until " + stamp(h.Reenrol.ExpiresAt)})
+		details = append(details, [2]string{"Re-enrol", "ordered, until " + display.Stamp(h.Reenrol.ExpiresAt)})
 	}
 	if h.Allowed {
 		details = append(details, [2]string{"Allowed", "to renew past the grace period"})
 	}
-	details.print(a.out)
+	details.Print(a.out)
 	return nil
 }

@@ -12,6 +12,8 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"fleetidentity/broker/fleetctl/internal/display"
+	"fleetidentity/broker/fleetctl/internal/flagvalue"
 	"fleetidentity/internal/invitecsv"
 	"fleetidentity/internal/protocol"
 )
@@ -20,7 +22,7 @@ func (a *app) inviteCommand() *cobra.Command {
 	var file string
 	var one protocol.Invitation
 	var invite protocol.Invite
-	ttl := span(day)
+	ttl := flagvalue.Span(24 * time.Hour)
 	cmd := &cobra.Command{
 		Use:   "invite --csv FILE | --ek-hash HASH",
 		Short: "Announce machines by their TPM's EK hash",
@@ -94,7 +96,7 @@ func (a *app) readList(file string, defaults protocol.Binding) (*invitecsv.List,
 		}
 		for key, value := range defaults.Labels {
 			if row.Labels[key] == "" {
-				(*labels)(&row.Labels).put(key, value)
+				(*flagvalue.Labels)(&row.Labels).Put(key, value)
 			}
 		}
 	}
@@ -130,12 +132,12 @@ func (a *app) invite(ctx context.Context, machines *invitecsv.List, invite proto
 			tally = append(tally, fmt.Sprintf("%d %s", n, kind[1]))
 		}
 	}
-	summary := plural(len(rows), "machine") + ": " + strings.Join(tally, ", ")
+	summary := display.Plural(len(rows), "machine") + ": " + strings.Join(tally, ", ")
 	if !invite.DryRun {
 		return a.result(rows, "%s.", summary)
 	}
 	err = list(a, rows, "", "EK HASH,NAME,ASSET TAG,LOCATION,LABELS,RESULT", func(r *inviteRow) []string {
-		return []string{r.EKHash, r.Name, r.AssetTag, r.Location, labelText(r.Labels), r.Result}
+		return []string{r.EKHash, r.Name, r.AssetTag, r.Location, display.Labels(r.Labels), r.Result}
 	})
 	a.note("%s. This was a dry run: nothing is stored.", summary)
 	return err
@@ -154,7 +156,7 @@ func (a *app) invitationsCommand() *cobra.Command {
 			}
 			all = slices.DeleteFunc(all, func(i protocol.Invitation) bool { return state != "" && i.State != state })
 			return list(a, all, "No invitation matches.", "EK HASH,NAME,ASSET TAG,LOCATION,STATE,EXPIRES,BY,HOST ID", func(i *protocol.Invitation) []string {
-				return []string{i.EKHash, i.Name, i.AssetTag, i.Location, i.State, relative(i.ExpiresAt), i.By, i.HostID}
+				return []string{i.EKHash, i.Name, i.AssetTag, i.Location, i.State, display.Relative(i.ExpiresAt), i.By, i.HostID}
 			})
 		})
 		return cmd
@@ -192,13 +194,13 @@ func (a *app) uninvite(ctx context.Context, names []string) error {
 		}
 		hashes = append(hashes, hash)
 	}
-	if err := a.confirm("Revoke %s?", plural(len(hashes), "invitation")); err != nil {
+	if err := a.confirm("Revoke %s?", display.Plural(len(hashes), "invitation")); err != nil {
 		return err
 	}
 	for _, hash := range hashes {
 		invitation, err := a.broker.Uninvite(ctx, hash)
 		if err == nil {
-			err = a.result(invitation, "Revoked the invitation of %s.", join(", ", invitation.Name, "EK "+hash))
+			err = a.result(invitation, "Revoked the invitation of %s.", display.Join(", ", invitation.Name, "EK "+hash))
 		}
 		if err != nil {
 			return err

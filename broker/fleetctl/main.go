@@ -1,4 +1,7 @@
 // Fleetctl is the admin's command line for the broker. docs/fleetctl.md is its manual.
+//
+// This package is the commands, a file for each family: their flags, questions and
+// wording. What they do to files and folders is in the packages under internal.
 package main
 
 import (

@@ -75,7 +75,7 @@ func TestAuditPicksByTime(t *testing.T) {
 			t.Fatal(err)
 		}
 		dates = append(dates, host.ApprovedAt.Local().Format(time.DateOnly))
-		b.Advance(2 * day)
+		b.Advance(48 * time.Hour)
 	}
 	for flags, want := range map[string]string{
 		"--since " + dates[1]:                          "bc",

@@ -9,6 +9,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"fleetidentity/broker/fleetctl/internal/display"
 	"fleetidentity/internal/protocol"
 )
 
@@ -28,34 +29,10 @@ Model, serial, MAC and switch port are the machine's own claims.`,
 			return list(a, waiting, "No machine is waiting.", "ID,WORDS,MODEL,SERIAL,MAC,SWITCH PORT,ADDRESS,PROOF,ASKED,NOTE", func(p *protocol.Pending) []string {
 				words, c := strings.Fields(p.Fingerprint), p.Context
 				return []string{p.ID, strings.Join(words[:min(2, len(words))], " ") + " ...", model(c), c.Serial, c.MAC,
-					join(" ", c.Switch, c.Port), p.Address, string(p.Attestation.Proof), relative(p.RequestedAt), pendingNote(p)}
+					display.Join(" ", c.Switch, c.Port), p.Address, string(p.Attestation.Proof), display.Relative(p.RequestedAt), pendingNote(p)}
 			})
 		}),
 	}
-}
-
-// pendingNote says what makes a request more than a new machine.
-func pendingNote(p *protocol.Pending) string {
-	var notes []string
-	if p.Invitation != nil {
-		notes = append(notes, join(" as ", "invited", p.Invitation.Name))
-	}
-	if p.Reenrols != nil {
-		notes = append(notes, "re-enrols "+hostText(p.Reenrols))
-	} else if p.Was != nil {
-		notes = append(notes, "was "+hostText(p.Was))
-	}
-	if p.NeedsOverride {
-		notes = append(notes, "needs --override")
-	}
-	return strings.Join(notes, "; ")
-}
-
-func hostText(h *protocol.HostRef) string {
-	if h.State == protocol.StateRevoked || h.State == protocol.StateRetired {
-		return h.State + " host " + h.Name
-	}
-	return "host " + h.Name
 }
 
 func (a *app) denyCommand() *cobra.Command {
@@ -111,14 +88,14 @@ func (a *app) deny(ctx context.Context, named []string, pick func(protocol.Pendi
 	}
 	denied := 0
 	if len(ids) > 0 {
-		if err := a.confirm("Deny %s?", plural(len(ids), "request")); err != nil {
+		if err := a.confirm("Deny %s?", display.Plural(len(ids), "request")); err != nil {
 			return err
 		}
 		if denied, err = a.broker.DenyMany(ctx, ids, reason); err != nil {
 			return err
 		}
 	}
-	return a.result(protocol.Count{Count: denied}, "Denied %s.", plural(denied, "request"))
+	return a.result(protocol.Count{Count: denied}, "Denied %s.", display.Plural(denied, "request"))
 }
 
 func parseNetwork(text string) (netip.Prefix, error) {

@@ -7,6 +7,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"fleetidentity/broker/fleetctl/internal/display"
 	"fleetidentity/broker/fleetctl/internal/feedfile"
 	"fleetidentity/internal/adminclient"
 	"fleetidentity/internal/protocol"
@@ -57,7 +58,7 @@ and revoke such hosts again yourself. Either goes in the audit log.`,
 		if err != nil {
 			return err
 		}
-		return a.result(protocol.Count{Count: replayed}, "Replayed %s. The broker signs again.", plural(replayed, "record"))
+		return a.result(protocol.Count{Count: replayed}, "Replayed %s. The broker signs again.", display.Plural(replayed, "record"))
 	})
 	return cmd
 }
@@ -75,7 +76,7 @@ func (a *app) replay(ctx context.Context, path string) (replayed int, err error)
 	if err != nil || end.Seq <= have.Seq {
 		return 0, err
 	}
-	a.note("The copy ends at %s. Anything later is lost: revoke again whatever was revoked since.", stamp(newest))
+	a.note("The copy ends at %s. Anything later is lost: revoke again whatever was revoked since.", display.Stamp(newest))
 	if err := a.confirm("Replay it and resume?"); err != nil {
 		return 0, err
 	}

@@ -13,6 +13,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"fleetidentity/broker/fleetctl/internal/display"
 	"fleetidentity/broker/fleetctl/internal/sitesync"
 	"fleetidentity/broker/internal/owner"
 	"fleetidentity/internal/atomicfile"
@@ -137,7 +138,7 @@ Other NQNs are left alone, and so is a host that the broker has no record of.`,
 				err = a.result(change, "%s: %d added, %d removed.", subsystem, change.Added, change.Removed)
 			}
 			if failed = errors.Join(failed, err); change.Unknown > 0 {
-				a.note("Warning: %s still allows %s that the broker has no record of.", subsystem, plural(change.Unknown, "host"))
+				a.note("Warning: %s still allows %s that the broker has no record of.", subsystem, display.Plural(change.Unknown, "host"))
 			}
 		}
 		return failed

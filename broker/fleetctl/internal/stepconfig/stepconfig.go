@@ -1,6 +1,6 @@
 // Package stepconfig sets a step-ca up to sign for the broker.
 //
-// [Read] its ca.json, take the [Config.Chain] for the broker, [Config.Provision]
+// [Read] its ca.json, take the [Config.Certificates] for the broker, [Config.Provision]
 // it with the broker's key, and [Config.Save] it. Settings that the fleet has no
 // stake in are kept as they are.
 package stepconfig
@@ -8,8 +8,6 @@ package stepconfig
 import (
 	"bytes"
 	"crypto/ecdsa"
-	"crypto/rsa"
-	"crypto/x509"
 	"encoding/base64"
 	"encoding/json"
 	"errors"
@@ -24,7 +22,6 @@ import (
 	"fleetidentity/broker/internal/issuer"
 	"fleetidentity/broker/internal/owner"
 	"fleetidentity/internal/atomicfile"
-	"fleetidentity/internal/trust"
 )
 
 type object = map[string]any
@@ -85,8 +82,8 @@ func (c *Config) texts(key string) (texts []string) {
 	return texts
 }
 
-// Chain returns step-ca's certificates, from the issuing one to its root.
-func (c *Config) Chain() ([]*x509.Certificate, error) {
+// Certificates returns step-ca's certificates as PEM, the issuing one first.
+func (c *Config) Certificates() ([]byte, error) {
 	var all []byte
 	for _, name := range slices.Concat(c.texts("crt"), c.texts("root")) {
 		if !filepath.IsAbs(name) { // from $STEPPATH, which holds config/ca.json
@@ -98,28 +95,7 @@ func (c *Config) Chain() ([]*x509.Certificate, error) {
 		}
 		all = append(append(all, data...), '\n')
 	}
-	return Chain(all)
-}
-
-// Chain returns the path from the first certificate in PEM text, which must be
-// a CA that can sign CRLs, to a root among the others.
-func Chain(text []byte) ([]*x509.Certificate, error) {
-	bundle, err := trust.Parse(text)
-	if err != nil {
-		return nil, err
-	}
-	first := bundle.Certificates[0]
-	if usage := x509.KeyUsageCertSign | x509.KeyUsageCRLSign; !first.IsCA || first.KeyUsage&usage != usage {
-		return nil, fmt.Errorf("%s may not sign both certificates and CRLs", first.Subject)
-	}
-	if key, ok := first.PublicKey.(*rsa.PublicKey); ok && key.N.BitLen() > 3072 {
-		return nil, fmt.Errorf("%s has an RSA key of %d bits, whose certificates do not fit a host's TPM; use an EC key, or at most 3072 bits", first.Subject, key.N.BitLen())
-	}
-	chains, err := first.Verify(x509.VerifyOptions{Roots: bundle.Roots, Intermediates: bundle.Intermediates, KeyUsages: []x509.ExtKeyUsage{x509.ExtKeyUsageAny}})
-	if err != nil {
-		return nil, fmt.Errorf("%s: %w", first.Subject, err)
-	}
-	return chains[0], nil
+	return all, nil
 }
 
 // Provision gives step-ca the broker's two provisioners and a CRL. It returns

@@ -1,4 +1,4 @@
-package stepconfig
+package cafolder
 
 import (
 	"crypto/ecdsa"
@@ -35,7 +35,7 @@ func TestIssuerWhoseSignaturesDoNotFitATPM(t *testing.T) {
 	issuing.Subject.CommonName = "issuing"
 	for bits, fits := range map[int]bool{3072: true, 4096: false} {
 		public := &rsa.PublicKey{N: new(big.Int).SetBit(big.NewInt(1), bits-1, 1), E: 65537}
-		_, err := Chain(trust.EncodePEM(issue(&issuing, public), issue(root, key.Public())))
+		_, err := ParseChain(trust.EncodePEM(issue(&issuing, public), issue(root, key.Public())))
 		if (err == nil) != fits || err != nil && !strings.Contains(err.Error(), "do not fit") {
 			t.Errorf("%d bits: %v", bits, err)
 		}
