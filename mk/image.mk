@@ -1,51 +1,41 @@
-# The boot image, the files that it shares with the packages, and the VM bench.
+# The boot image and the VM bench.
 
-PREFIX ?= /usr
-BIN    ?= bin
-UNITDIR   = $(DESTDIR)$(PREFIX)/lib/systemd/system
-DRACUTDIR = $(DESTDIR)$(PREFIX)/lib/dracut/modules.d
-HOST_COMMANDS = fleet-host fleet-agent fleet-hostapi
+PACKER ?= $(TOOLS)/packer
+WORK    = build/uki
 
-.PHONY: build-host install-host install-dracut uki build-bench bench-vm image-packages
-
-build-host:
-	$(GOBUILD) -o $(BIN)/ $(addprefix ./host/,$(HOST_COMMANDS))
-	$(GOBUILD) -tags noenrol -o $(BIN)/noenrol/ ./host/fleet-host
-
-# The two install targets copy what build-host has built.
-install-host:
-	install -D -t $(DESTDIR)$(PREFIX)/bin $(addprefix $(BIN)/,$(HOST_COMMANDS))
-	for name in enrol renew link; do ln -sf fleet-host $(DESTDIR)$(PREFIX)/bin/fleet-$$name; done
-	install -D -m 644 -t $(UNITDIR) $(wildcard host/*/*.service host/*/*.timer)
-	install -D -m 644 -t $(DESTDIR)$(PREFIX)/share/polkit-1/rules.d $(wildcard host/*/*.rules)
-	install -D -m 644 packer/fleet-host.sysusers $(DESTDIR)$(PREFIX)/lib/sysusers.d/fleet-host.conf
-
-install-dracut:
-	install -D -t $(DESTDIR)$(PREFIX)/lib/fleet/noenrol $(BIN)/noenrol/fleet-host
-	cd dracut && find . -type f ! -name '*.go' ! -name '*.sh' -exec install -D -m 644 {} "$(abspath $(DRACUTDIR))/{}" \;
-	cd dracut && find . -name '*.sh' -exec install -D {} "$(abspath $(DRACUTDIR))/{}" \;
+.PHONY: uki image-debs image-packages build-bench bench-vm
 
 # Each variable of packer/fleet.pkr.hcl can be given in capitals, or in a file: VARS=site.pkrvars.hcl.
 UKI_VARIABLES = BROKER_URL CA_CHAIN SIGNING_KEY SIGNING_CERT TARGET SPLASH ENROL_MODE RADIUS_NAME NQN_PREFIX \
-	IMAGE_VERSION MANAGER ROOT_TREE ROOT_EXTRA NIC_DRIVERS KERNEL_ARGS BUILD_TIME BIN OUTPUT
-COMMIT_TIME = $(or $(SOURCE_DATE_EPOCH),$(shell git log -1 --format=%ct 2>/dev/null),$(shell stat -c %Y go.mod))
-quote = '$(subst ','\'',$1)'
+	IMAGE_VERSION MANAGER ROOT_TREE ROOT_EXTRA NIC_DRIVERS NIC_FIRMWARE KERNEL_ARGS BUILD_TIME DEBS OUTPUT
 
-uki: build-host image-packages
+uki: image-packages $(if $(DEBS),,image-debs) $(filter $(TOOLS)/%,$(PACKER))
 	$(if $(VARS),,$(foreach v,BROKER_URL CA_CHAIN SIGNING_KEY SIGNING_CERT,$(if $($v),,$(error $v is not set; see docs/image.md))))
-	CHECKPOINT_DISABLE=1 PKR_VAR_build_time=$(COMMIT_TIME) packer build -color=false $(if $(VARS),-var-file=$(call quote,$(VARS))) \
+	@CHECKPOINT_DISABLE=1 PKR_VAR_build_time=$(COMMIT_TIME) $(PACKER) build -color=false $(if $(VARS),-var-file=$(call quote,$(VARS))) \
 		$(foreach v,$(UKI_VARIABLES),$(if $($v),-var $(shell echo $v | tr A-Z a-z)=$(call quote,$($v)))) packer/fleet.pkr.hcl
+
+# The same files as `make packages` writes, without waiting for the other packages.
+image-debs: $(TOOLS)/nfpm
+	@rm -rf $(WORK)/debs
+	@GOARCH=amd64 $(MAKE) --no-print-directory build-host BIN=$(WORK)/bin
+	@$(MAKE) --silent -j2 package-fleet-host package-fleet-dracut ARCH=amd64 FORMATS=deb BIN=$(WORK)/bin DIST=$(WORK)/debs
 
 image-packages:
 	@packer/need.sh .ci/packages/image.txt
 
+# Debian 13 has no Packer. Debian 12's runs on both.
+$(TOOLS)/packer: | image-packages
+	rm -rf $@.tree && mkdir -p $(TOOLS)
+	mirror=$$(packer/mirror.sh Debian FLEET_MIRROR) && mmdebstrap --quiet --variant=extract --include=packer bookworm $@.tree "$$mirror"
+	mv $@.tree/usr/bin/packer $@ && rm -rf $@.tree
+
 # The bench has its own copies, which no other build replaces under a running scenario.
-build-bench: BIN = build/vm/bin
-build-bench: build-host
-	$(GOBUILD) -o $(BIN)/ ./broker/fleet-broker ./broker/fleetctl ./manager/fleet-manager ./simtest/vm/control
-	ln -sf fleet-host $(BIN)/fleet-enrol
+build-bench: WORK = build/vm
+build-bench: image-debs
+	$(GOBUILD) -o $(WORK)/bin/ ./broker/fleet-broker ./broker/fleetctl ./manager/fleet-manager ./simtest/vm/control
+	ln -sf fleet-host $(WORK)/bin/fleet-enrol
 
 # SCENARIO=name runs the tests whose names begin so, in any letter case.
-bench-vm: $(TOOLS)/step-ca $(TOOLS)/step image-packages
+bench-vm: $(TOOLS)/step-ca $(TOOLS)/step $(TOOLS)/packer image-packages
 	@packer/need.sh .ci/packages/vm.txt
 	go test -tags vm -count=1 -v -timeout 40m -parallel $(or $(JOBS),2) -run '(?i)^Test$(SCENARIO)' ./simtest/vm

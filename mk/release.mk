@@ -5,50 +5,65 @@ PACKAGES    = fleet-host fleet-dracut fleet-broker fleet-manager fleetctl
 ARCHES     ?= amd64 arm64
 FORMATS    ?= deb rpm
 MAINTAINER ?= Fleet Identity <root@localhost>
+PREFIX     ?= /usr
+BIN        ?= bin
+DIST        = dist
+# The man pages come from --help, so they need commands that run on this machine.
+NATIVE_BIN  = $(BIN)
 NATIVE      = $(shell go env GOHOSTARCH)
-RELEASE     = build/release
-MANUAL      = $(RELEASE)/manual
 TO          = $(DESTDIR)$(PREFIX)
+UNITDIR     = $(TO)/lib/systemd/system
+COMMIT_TIME = $(or $(SOURCE_DATE_EPOCH),$(shell git log -1 --format=%ct 2>/dev/null),$(shell stat -c %Y go.mod))
+HOST_COMMANDS = fleet-host fleet-agent fleet-hostapi
+
+quote = '$(subst ','\'',$1)'
 
 $(TOOLS)/nfpm: TOOL = github.com/goreleaser/nfpm/v2/cmd/nfpm@v2.48.0
 
-.PHONY: install packages build-servers manual test-release $(addprefix install-,$(PACKAGES))
+.PHONY: build-host build-servers install install-host install-dracut $(addprefix install-,$(PACKAGES)) packages test-release
+
+build-host:
+	$(GOBUILD) -o $(BIN)/ $(addprefix ./host/,$(HOST_COMMANDS))
+	$(GOBUILD) -tags noenrol -o $(BIN)/noenrol/ ./host/fleet-host
 
 build-servers:
 	$(GOBUILD) -o $(BIN)/ ./broker/fleet-broker ./broker/fleetctl ./manager/fleet-manager
 
 binaries-%:
-	GOARCH=$* $(MAKE) --no-print-directory build-host build-servers BIN=$(RELEASE)/$*/bin
+	GOARCH=$* $(MAKE) --no-print-directory build-host build-servers BIN=build/release/$*/bin
 
-# The pages come from --help, so they need commands that run on this machine.
-manual: binaries-$(NATIVE)
-	rm -rf $(MANUAL)
-	CGO_ENABLED=0 go run -trimpath ./packaging/manual $(RELEASE)/$(NATIVE)/bin $(MANUAL) $(VERSION)
-
-# dracut reads modules under /usr only.
-install: manual
-	$(MAKE) --no-print-directory BIN=$(RELEASE)/$(NATIVE)/bin \
-		$(addprefix install-,$(filter-out $(if $(filter /usr,$(PREFIX)),,fleet-dracut),$(PACKAGES)))
+LEFT_OUT = $(if $(filter /usr /usr/,$(PREFIX)),,fleet-dracut)
+install: binaries-$(NATIVE)
+	$(MAKE) --no-print-directory BIN=build/release/$(NATIVE)/bin $(addprefix install-,$(filter-out $(LEFT_OUT),$(PACKAGES)))
+	$(if $(LEFT_OUT),@echo 'The dracut module was left out: dracut reads modules under /usr only. make uki does not need it.')
 
 # $(call copy,FROM,TO,FILES) installs those FILES of one folder, and all below them, in another.
 copy = files=$$(cd $1 && find $3 -type f) && echo "$$files" | xargs -I{} install -D -m 644 $1/{} $2/{}
 # $(call units,FILES) installs units that name the commands where they are.
 units = install -d $(UNITDIR) && for unit in $1; do \
 	sed -E 's,/usr/(bin|libexec)/fleet,$(PREFIX)/\1/fleet,' $$unit | install -m 644 /dev/stdin $(UNITDIR)/$${unit\#\#*/} || exit; done
-manuals = $(foreach command,$1,$(call copy,$(MANUAL)/$(command),$(TO)/share,.) &&) true
+manuals = umask 022 && CGO_ENABLED=0 go run -trimpath ./packaging/manual $(NATIVE_BIN) $(TO)/share $(VERSION) $1
 
-# These install what `manual` and `binaries-ARCH` have built.
-install-fleet-host: install-host
-	$(call units,$(filter-out host/fleet-link/%,$(wildcard host/*/*.service)))
+# These install what is in BIN already.
+install-host: install-fleet-host
+install-fleet-host:
+	install -D -t $(TO)/bin $(addprefix $(BIN)/,$(HOST_COMMANDS))
+	for name in enrol renew link; do ln -sf fleet-host $(TO)/bin/fleet-$$name; done
+	$(call units,$(wildcard host/*/*.service host/*/*.timer))
+	install -D -m 644 -t $(TO)/share/polkit-1/rules.d $(wildcard host/*/*.rules)
+	install -D -m 644 packaging/fleet-host.sysusers $(TO)/lib/sysusers.d/fleet-host.conf
 	$(call manuals,fleet-enrol fleet-renew fleet-link $(HOST_COMMANDS))
 
-install-fleet-dracut: install-dracut
+install-dracut: install-fleet-dracut
+install-fleet-dracut:
+	install -D -t $(TO)/lib/fleet/noenrol $(BIN)/noenrol/fleet-host
+	$(call copy,dracut,$(TO)/lib/dracut/modules.d,. ! -name '*.go')
+	chmod 755 $(TO)/lib/dracut/modules.d/*dot1x-macsec/*.sh
 
 install-fleet-broker:
 	install -D -t $(TO)/bin $(BIN)/fleet-broker
 	$(call units,broker/fleet-broker/fleet-broker.service packaging/fleet-step-ca.service)
 	install -D -m 644 packaging/fleet-broker.sysusers $(TO)/lib/sysusers.d/fleet-broker.conf
-	install -D -m 644 packaging/fleet-broker.tmpfiles $(TO)/lib/tmpfiles.d/fleet-broker.conf
 	$(call manuals,fleet-broker)
 
 install-fleet-manager:
@@ -63,6 +78,7 @@ install-fleet-manager:
 install-fleetctl:
 	install -D -t $(TO)/bin $(BIN)/fleetctl
 	install -D -t $(TO)/libexec deploy/nvmet/fleet-export
+	install -d $(DESTDIR)/etc/fleet
 	$(call units,$(wildcard deploy/systemd/*.service deploy/systemd/*.timer))
 	$(call copy,deploy/systemd,$(UNITDIR),fleet-*.d)
 	$(call copy,deploy,$(TO)/share/fleet,. ! -path './systemd/fleet-*' ! -name fleet-export)
@@ -80,25 +96,25 @@ UNITS_fleetctl         = $(notdir $(wildcard deploy/systemd/*.timer))
 
 packages: $(addprefix packages-,$(ARCHES))
 
-packages-%: binaries-% manual $(TOOLS)/nfpm
-	@mkdir -p dist
-	@$(MAKE) --silent -j2 $(addprefix package-,$(PACKAGES)) ARCH=$*
+packages-%: binaries-% binaries-$(NATIVE) $(TOOLS)/nfpm
+	@$(MAKE) --silent -j2 $(addprefix package-,$(PACKAGES)) ARCH=$* BIN=build/release/$*/bin NATIVE_BIN=build/release/$(NATIVE)/bin
 
-package-%: STAGE = $(RELEASE)/$(ARCH)/$*
+# Both formats sort 1.0~rc1 before 1.0, and rpm allows no dash.
+package-%: STAGE = $(dir $(BIN))stage/$*
 package-%:
-	rm -rf $(STAGE)
-	$(MAKE) install-$* DESTDIR=$(STAGE)/root PREFIX=/usr BIN=$(RELEASE)/$(ARCH)/bin
-	for script in installed.sh removing.sh; do \
+	rm -rf $(STAGE) && mkdir -p $(DIST)
+	$(MAKE) install-$* DESTDIR=$(STAGE)/root PREFIX=/usr
+	for script in $(notdir $(wildcard packaging/scripts/*.sh)); do \
 		sed 's/@PACKAGE@/$*/; s/@SERVICES@/$(SERVICES_$*)/; s/@UNITS@/$(SERVICES_$*) $(UNITS_$*)/' packaging/scripts/$$script >$(STAGE)/$$script; \
 	done
 	cat packaging/nfpm/$*.yaml packaging/nfpm/common.yaml >$(STAGE)/nfpm.yaml
 	cd $(STAGE) && find root -type d -regex '.*\(fleet\|dot1x\).*' -printf '  - {dst: /%P, type: dir}\n' >>nfpm.yaml
 	find $(STAGE)/root -exec touch --no-dereference --date=@$(COMMIT_TIME) {} +
-	cd $(STAGE) && for format in $(FORMATS); do \
-		PACKAGE=$* GOARCH=$(ARCH) VERSION=$(VERSION) MAINTAINER=$(call quote,$(MAINTAINER)) SOURCE_DATE_EPOCH=$(COMMIT_TIME) \
-			nfpm package --packager $$format --target $(call quote,$(CURDIR)/dist) || exit; \
+	dist=$$(realpath $(DIST)) && cd $(STAGE) && for format in $(FORMATS); do \
+		PACKAGE=$* GOARCH=$(ARCH) VERSION='$(subst -,~,$(VERSION))' MAINTAINER=$(call quote,$(MAINTAINER)) SOURCE_DATE_EPOCH=$(COMMIT_TIME) \
+			nfpm package --packager $$format --target "$$dist" || exit; \
 	done
 
-test-release: $(TOOLS)/nfpm $(TOOLS)/step-ca $(TOOLS)/step image-packages
+test-release: $(TOOLS)/nfpm $(TOOLS)/step-ca $(TOOLS)/step $(TOOLS)/packer
 	@packer/need.sh .ci/packages/release.txt
-	go test -tags release -count=1 -v -timeout 30m -run '^TestRelease$$' ./simtest/release
+	go test -tags release -count=1 -v -timeout 30m -run '^TestRelease$$/$(PART)' ./simtest/release

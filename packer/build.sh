@@ -11,10 +11,12 @@ here=$(dirname "$(realpath "$0")")
 cd "$here/.."
 cache=${FLEET_INITRAMFS_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/fleet-identity/initramfs}
 
+# shellcheck source=packer/steps/refuse.sh
+. "$here/steps/refuse.sh"
 # shellcheck source=packer/check.sh
 . "$here/check.sh"
 
-builder=$("$here/tree.sh" builder "$here/builder.packages")
+builder=$("$here/tree.sh" builder "$here/builder.packages" <(echo "$NIC_FIRMWARE"))
 root=${ROOT_TREE:-$("$here/tree.sh" root "$here/root.packages")}
 
 work=$(mktemp -d)
@@ -29,14 +31,10 @@ overlay() {
 	mount -t overlay -o "lowerdir=$1,upperdir=$layer/upper,workdir=$layer/work" overlay "$2"
 }
 
-# The same files as in the packages.
-MAKEFLAGS='' make --silent install-host install-dracut DESTDIR="$work/stage" PREFIX=/usr BIN="$BIN"
-
 box=$work/box
 overlay "$builder" "$box"
 overlay "$(realpath "$root")" "$box/build/root"
-cp -a "$work/stage/." "$box"
-cp -a "$work/stage" "$here/steps" "$box/build"
+cp -a "${debs[@]}" "$here/steps" "$box/build"
 mkdir -p "$box"/build/{out,extra,initramfs,site/etc/fleet} "$cache"
 [[ $ROOT_TREE ]] || cp -r "$here/root/." "$box/build/extra"
 [[ -z $ROOT_EXTRA ]] || cp -r --remove-destination "$ROOT_EXTRA/." "$box/build/extra"
@@ -51,11 +49,24 @@ mount --rbind /dev "$box/dev"
 mount -t proc proc "$box/proc"
 
 step() {
-	PATH=/usr/sbin:/usr/bin TMPDIR=/tmp chroot "$box" bash -euo pipefail "/build/steps/$1.sh" "${@:2}"
+	PATH=/usr/sbin:/usr/bin TMPDIR=/tmp SYSTEMD_LOG_LEVEL=warning chroot "$box" bash -euo pipefail "/build/steps/$1.sh" "${@:2}"
 }
 
 export TREE=${builder##*/} SUBSYSTEM=$NQN_PREFIX:root-$IMAGE_VERSION
+# dracut would pass over a misspelt driver, and no host would find its network.
+for driver in $NIC_DRIVERS; do
+	[[ $driver == =* ]] || chroot "$box" /usr/sbin/modinfo -k "$(ls "$box/usr/lib/modules")" "$driver" &>/dev/null ||
+		refuse "nic_drivers: the kernel has no driver $driver"
+done
+
+chroot "$box" sh -c 'PATH=/usr/sbin:/usr/bin dpkg --install /build/*.deb' >/dev/null
 step root
+
+# A host that runs the old root would find its disk changed, and one that boots would refuse it.
+out=$OUTPUT/$IMAGE_VERSION
+[[ ! -e $out/root.args ]] || cmp --silent "$out/root.args" "$box/build/out/root.args" ||
+	refuse "$out holds another root already. Give this image a new image_version, or delete that folder if no host uses it"
+
 if [[ $ENROL_MODE == pair ]]; then
 	step uki fleet.efi no
 	step uki provision.efi yes rd.fleet.enrol=1
@@ -64,7 +75,6 @@ else
 fi
 
 # Each file appears whole, since a boot server may be serving this folder.
-out=$OUTPUT/$IMAGE_VERSION
 mkdir -p "$out"
 rm -f "$out/provision.efi"
 for file in "$box"/build/out/*; do

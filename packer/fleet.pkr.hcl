@@ -72,6 +72,11 @@ variable "nic_drivers" {
   default     = ""
 }
 
+variable "nic_firmware" {
+  description = "More of Debian's firmware packages, for those drivers"
+  default     = ""
+}
+
 variable "kernel_args" {
   description = "More kernel arguments"
   default     = ""
@@ -82,9 +87,9 @@ variable "build_time" {
   type        = string
 }
 
-variable "bin" {
-  description = "Where the host commands were built"
-  default     = "bin"
+variable "debs" {
+  description = "A folder with the .deb files of fleet-host and fleet-dracut"
+  default     = "build/uki/debs"
 }
 
 variable "output" {
@@ -119,9 +124,10 @@ build {
       "ROOT_TREE=${var.root_tree}",
       "ROOT_EXTRA=${var.root_extra}",
       "NIC_DRIVERS=${var.nic_drivers}",
+      "NIC_FIRMWARE=${var.nic_firmware}",
       "KERNEL_ARGS=${var.kernel_args}",
       "SOURCE_DATE_EPOCH=${var.build_time}",
-      "BIN=${var.bin}",
+      "DEBS=${var.debs}",
       "OUTPUT=${var.output}",
       "unshare", "--mount", "bash", "{{.Script}}",
     ]

@@ -1,8 +1,8 @@
-// Manual writes the man pages and shell completions of every command.
+// Manual writes the man pages and shell completions of some commands.
 //
-//	manual BIN OUT VERSION
+//	manual BIN SHARE VERSION COMMAND...
 //
-// It runs the commands in the folder BIN. OUT/COMMAND is laid out like /usr/share.
+// It runs the commands in the folder BIN. SHARE is laid out like /usr/share.
 package main
 
 import (
@@ -18,13 +18,13 @@ import (
 
 func main() {
 	log.SetFlags(0)
-	if len(os.Args) != 4 {
-		log.Fatal("usage: manual BIN OUT VERSION")
+	if len(os.Args) < 5 {
+		log.Fatal("usage: manual BIN SHARE VERSION COMMAND...")
 	}
-	for name := range helptext.Summaries {
+	for _, name := range os.Args[4:] {
 		command, err := helptext.Read(os.Args[1], name)
 		if err == nil {
-			err = write(filepath.Join(os.Args[2], name), command, os.Args[3])
+			err = write(os.Args[2], command, os.Args[3])
 		}
 		if err != nil {
 			log.Fatal(err)

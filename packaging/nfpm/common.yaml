@@ -12,6 +12,7 @@ maintainer: ${MAINTAINER}
 scripts:
   postinstall: installed.sh
   preremove: removing.sh
+  postremove: removed.sh
 rpm:
   buildhost: localhost
 # Not type: tree, which would own shared folders; rpm refuses a package whose mode

@@ -9,7 +9,6 @@ overrides:
       - dracut-core
       - udev
       - dmsetup
-      - systemd-cryptsetup
       - plymouth
       - plymouth-label
       - fonts-dejavu-core
@@ -22,7 +21,6 @@ overrides:
       - dracut
       - systemd-udev
       - device-mapper
-      - cryptsetup-libs
       - plymouth
       - plymouth-plugin-script
       - plymouth-plugin-label

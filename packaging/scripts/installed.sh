@@ -10,7 +10,7 @@ services='@SERVICES@'
 [ ! -e "/usr/lib/tmpfiles.d/$package.conf" ] || systemd-tmpfiles --create "$package.conf"
 
 [ -d /run/systemd/system ] || exit 0
-systemctl daemon-reload
+systemctl daemon-reload || true
 for service in $services; do
 	systemctl try-restart "$service" || echo "$service did not start; see journalctl -u $service" >&2
 done

@@ -7,8 +7,7 @@ cd /build || exit
 # dracut is the slow step, so its archive holds nothing of the site's and is
 # cached under a hash of all that goes into it.
 printf 'fleet_enrol=%q\nfleet_nic_drivers=%q\n' "$enrol" "$NIC_DRIVERS" >/etc/dracut.conf.d/fleet.conf
-initramfs=initramfs/$TREE-$(find "$0" /etc/dracut.conf.d /usr/bin/fleet-host /usr/lib/fleet /usr/lib/dracut/modules.d/*dot1x-macsec \
-	/usr/lib/systemd/system/fleet-link* -type f | sort | xargs sha256sum | sha256sum | cut -c1-32)
+initramfs=initramfs/$TREE-$(cat "$0" /etc/dracut.conf.d/fleet.conf /var/lib/dpkg/info/fleet-*.md5sums | sha256sum | cut -c1-32)
 exec 9>initramfs/lock
 [[ -e $initramfs ]] || flock 9
 if [[ ! -e $initramfs ]]; then
@@ -39,7 +38,7 @@ args=(
 args+=(${KERNEL_ARGS:+"$KERNEL_ARGS"})
 
 ukify build --linux "/boot/vmlinuz-$kernel" --uname "$kernel" --initrd "$initramfs" --initrd site.cpio \
-	--os-release @/usr/lib/os-release --cmdline "${args[*]}" --output unsigned.efi >/dev/null
+	--os-release @/usr/lib/os-release --cmdline "${args[*]}" --output unsigned.efi 2>&1 | sed '/^Wrote unsigned/d'
 # Unlike sbsign, this gives the same signature each time.
 osslsigncode sign -h sha256 -time "$SOURCE_DATE_EPOCH" -key signing.key -certs signing.pem \
 	-in unsigned.efi -out "out/$name" >/dev/null

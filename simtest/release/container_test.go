@@ -4,7 +4,6 @@ package release
 
 import (
 	"context"
-	"fmt"
 	"io/fs"
 	"os"
 	"os/exec"
@@ -179,33 +178,11 @@ func (c *container) expect(out string, patterns ...string) {
 	}
 }
 
+// path returns the name that one of the container's files has on this machine.
+func (c *container) path(name string) string { return "/proc/" + c.init + "/root" + name }
+
 // put copies files or folders of this machine into one of the container's folders.
 func (c *container) put(folder string, paths ...string) {
 	c.t.Helper()
-	run(c.t, "", slices.Concat([]string{"cp", "-r", "-t", fmt.Sprintf("/proc/%s/root%s", c.init, folder)}, paths)...)
-}
-
-// next returns the first block under a heading that has not been run.
-func (p *page) next(t *testing.T, heading string) string {
-	t.Helper()
-	for _, b := range p.blocks {
-		if b.heading == heading && b.runnable() {
-			b.ran = true
-			return b.text
-		}
-	}
-	t.Fatalf("%s has no more commands under %q", p.name, heading)
-	return ""
-}
-
-func (b *block) runnable() bool { return b.language == "sh" && !b.exempt && !b.ran }
-
-// finished fails the test if the page has commands that were left out.
-func (p *page) finished(t *testing.T) {
-	t.Helper()
-	for _, b := range p.blocks {
-		if b.runnable() {
-			t.Errorf("%s: nothing ran these commands under %q:\n%s", p.name, b.heading, b.text)
-		}
-	}
+	run(c.t, "", slices.Concat([]string{"cp", "-r", "-t", c.path(folder)}, paths)...)
 }

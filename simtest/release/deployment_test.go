@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"strings"
 	"testing"
+
+	"fleetidentity/simtest/markdown"
 )
 
 // A site is the server of docs/deployment.md, with its first host.
@@ -14,12 +16,15 @@ type site struct {
 	first *host
 }
 
-const viaNginx = "--url https://broker.fleet.internal --ca /etc/fleet/ca.pem"
+const (
+	viaNginx  = "--url https://broker.fleet.internal --ca /etc/fleet/ca.pem"
+	eapolTest = `eapol_test -t 10 -a 192.0.2.10 -s "$(grep -oP 'secret = \K.*' /etc/fleet/freeradius/clients.conf)"`
+)
 
 // deploy follows the page, and tries each part as the rest of a site would.
-func deploy(t *testing.T, source string, p *page) *site {
-	s := &site{container: newServer(t, source)}
-	next := func(heading string, patterns ...string) { t.Helper(); s.run(p.next(t, heading), patterns...) }
+func deploy(t *testing.T, source string, p *markdown.Page) *site {
+	s := &site{container: newServer(t, source, deb)}
+	next := func(heading string, patterns ...string) { t.Helper(); s.run(p.Next(t, heading), patterns...) }
 
 	next("Install")
 	next("The broker")
@@ -31,13 +36,21 @@ func deploy(t *testing.T, source string, p *page) *site {
 	next("RADIUS")
 	s.supplicant("probe")
 	s.until(s.signIn("probe"))
+	// MACsec needs both ends to give the key the same name, which TLS 1.3 derives in another way.
+	s.run(`sed 's/^}/phase1="tls_disable_tlsv1_3=0"\n}/' probe.conf > modern.conf`)
+	for name, version := range map[string]string{"probe": "1.2", "modern": "1.3"} {
+		s.run(eapolTest+" -e -c "+name+".conf", "Using TLS version TLSv"+version, "Session-Id matches EAP-Key-Name")
+	}
 
+	// The checkout is on this machine, so the server's paths get a prefix.
+	in := strings.NewReplacer("~/", s.path("/root/"), "$HOME/", s.path("/root/"), "=/etc/", "="+s.path("/etc/"), "=/srv/", "="+s.path("/srv/"))
+	run(t, source, "bash", "-ec", in.Replace(p.Next(t, "The image")))
 	next("The boot server")
-	s.run("mkdir /srv/fleet/1; echo an image > /srv/fleet/1/fleet.efi; curl -sS tftp://192.0.2.10/1/fleet.efi", "^an image$")
+	s.run("curl -sS --tftp-blksize 8192 tftp://192.0.2.10/1/fleet.efi | cmp - /srv/fleet/1/fleet.efi")
 
 	s.run("apt-get install -y ./dist/fleet-host_*.deb")
 	s.first = s.newHost("first", viaNginx)
-	s.first.enrol("fleet-enrol", p.next(t, "The first host"), `^studio-1 +\w+ +active`)
+	s.first.enrol("fleet-enrol", p.Next(t, "The first host"), `^studio-1 +\w+ +active`)
 	s.run(s.first.renew(), "^renewed: studio-1")
 
 	next("The console", `^http://localhost:8446/register#\S+$`)
@@ -89,7 +102,7 @@ func (s *site) supplicant(name string) {
 
 // signIn is a script that succeeds if RADIUS lets the supplicant in.
 func (s *site) signIn(name string) string {
-	return fmt.Sprintf(`eapol_test -t 10 -a 192.0.2.10 -s "$(grep -oP 'secret = \K.*' /etc/fleet/freeradius/clients.conf)" -c %s.conf | tail -n 40`, name)
+	return eapolTest + " -c " + name + ".conf | tail -n 40"
 }
 
 // refused waits until RADIUS refuses the supplicant as revoked, and not for being down.

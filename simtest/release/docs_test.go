@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"regexp"
 	"slices"
@@ -12,14 +11,15 @@ import (
 	"testing"
 
 	"fleetidentity/packaging/helptext"
+	"fleetidentity/simtest/markdown"
 )
 
-func allPages(t *testing.T) (pages []*page) {
+func allPages(t *testing.T) (pages []*markdown.Page) {
 	for _, pattern := range []string{"*.md", "docs/*.md"} {
 		names, err := fs.Glob(os.DirFS(checkout), pattern)
 		check(t, err)
 		for _, name := range names {
-			pages = append(pages, readPage(t, name))
+			pages = append(pages, markdown.Read(t, name))
 		}
 	}
 	if len(pages) == 0 {
@@ -36,22 +36,22 @@ var (
 
 func TestLinksResolve(t *testing.T) {
 	for _, p := range allPages(t) {
-		for _, match := range link.FindAllStringSubmatch(codeSpan.ReplaceAllString(p.prose, "code"), -1) {
+		for _, match := range link.FindAllStringSubmatch(codeSpan.ReplaceAllString(p.Prose, "code"), -1) {
 			target := match[1] + match[2]
 			if strings.Contains(target, ":") {
 				continue
 			}
 			file, anchor, _ := strings.Cut(target, "#")
 			if file == "" {
-				file = filepath.Base(p.name)
+				file = filepath.Base(p.Name)
 			}
-			file = filepath.Join(filepath.Dir(p.name), file)
+			file = filepath.Join(filepath.Dir(p.Name), file)
 			if _, err := os.Stat(filepath.Join(checkout, file)); err != nil {
-				t.Errorf("%s links to %s, which does not exist", p.name, target)
-			} else if anchor != "" && !slices.ContainsFunc(readPage(t, file).headings, func(heading string) bool {
+				t.Errorf("%s links to %s, which does not exist", p.Name, target)
+			} else if anchor != "" && !slices.ContainsFunc(markdown.Read(t, file).Headings, func(heading string) bool {
 				return strings.ReplaceAll(notInAnchor.ReplaceAllString(strings.ToLower(heading), ""), " ", "-") == anchor
 			}) {
-				t.Errorf("%s links to %s, which has no such heading", p.name, target)
+				t.Errorf("%s links to %s, which has no such heading", p.Name, target)
 			}
 		}
 	}
@@ -82,17 +82,6 @@ func readVocabulary(t *testing.T) vocabulary {
 		check(t, err)
 	}
 	return v
-}
-
-func run(t testing.TB, dir string, args ...string) string {
-	t.Helper()
-	cmd := exec.Command(args[0], args[1:]...)
-	cmd.Dir = dir
-	out, err := cmd.CombinedOutput()
-	if err != nil {
-		t.Fatalf("%s: %v\n%s", strings.Join(args, " "), err, out)
-	}
-	return string(out)
 }
 
 var (
@@ -171,19 +160,19 @@ func TestCommandsInTheDocsExist(t *testing.T) {
 	v, total := readVocabulary(t), 0
 	for _, p := range allPages(t) {
 		var texts []string
-		for _, b := range p.blocks {
-			if b.language == "sh" || b.language == "console" || b.language == "" {
-				texts = append(texts, b.text)
+		for _, b := range p.Blocks {
+			if b.Language == "sh" || b.Language == "console" || b.Language == "" {
+				texts = append(texts, b.Text)
 			}
 		}
-		for _, span := range codeSpan.FindAllStringSubmatch(p.prose, -1) {
+		for _, span := range codeSpan.FindAllStringSubmatch(p.Prose, -1) {
 			texts = append(texts, strings.NewReplacer("\n", " ", `\|`, "|").Replace(span[1]))
 		}
 		for _, text := range texts {
 			faults, checked := v.faults(text)
 			total += checked
 			for _, fault := range faults {
-				t.Errorf("%s: %v", p.name, fault)
+				t.Errorf("%s: %v", p.Name, fault)
 			}
 		}
 	}

@@ -7,7 +7,6 @@ import (
 	"debug/elf"
 	"fmt"
 	"io/fs"
-	"maps"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -79,18 +78,6 @@ func testSameBytes(t *testing.T, source, clone string) {
 			run(t, "", "cmp", built(t, source, pattern), built(t, clone, pattern))
 		}
 	}
-
-	// The image build's own line, with the commands that `make uki` would give it.
-	script, err := os.ReadFile(filepath.Join(source, "packer/build.sh"))
-	check(t, err)
-	stage := regexp.MustCompile(`(?m)^.*make .*install-dracut.*$`).Find(script)
-	work := t.TempDir()
-	run(t, source, "env", "work="+work, "BIN=bin", "bash", "-ec", "make build-host\n"+string(stage))
-	packaged := manifest(t, unpack(t, source, runtime.GOARCH, "fleet-host", "fleet-dracut"))
-	maps.DeleteFunc(packaged, func(name, _ string) bool {
-		return regexp.MustCompile(`^/usr/share/(man|bash-completion|zsh|fish)/`).MatchString(name)
-	})
-	same(t, "the image's files and the packages'", manifest(t, filepath.Join(work, "stage")), packaged)
 }
 
 func testContents(t *testing.T, source string) {
@@ -110,7 +97,7 @@ func testContents(t *testing.T, source string) {
 			}
 			for file, description := range files {
 				if !strings.HasPrefix(file, "/usr/") {
-					t.Errorf("%s owns %s, which a purge would delete", name, file)
+					t.Errorf("%s owns the file %s, which a purge would delete", name, file)
 				}
 				binary, err := elf.Open(root + file)
 				if err != nil || strings.HasPrefix(description, "->") {
@@ -143,14 +130,15 @@ func testMakeInstall(t *testing.T, source string) {
 	run(t, source, "make", "install", "DESTDIR="+usr)
 	same(t, "the packages' files and those of make install", manifest(t, unpack(t, source, runtime.GOARCH, packages...)), manifest(t, usr))
 
-	run(t, source, "make", "install", "DESTDIR="+local, "PREFIX=/usr/local")
+	if said := run(t, source, "make", "install", "DESTDIR="+local, "PREFIX=/usr/local"); !strings.Contains(said, "dracut module was left out") {
+		t.Errorf("make install is silent about the dracut module:\n%s", said)
+	}
 	command := regexp.MustCompile(`(?m)^Exec\w+=-?(/\S*fleet\S*)`)
 	for name := range manifest(t, local) {
 		if !strings.HasPrefix(name, "/usr/local/") {
 			t.Errorf("%s is outside PREFIX", name)
 		}
-		// fleet-link's units run in the initramfs, which has its own /usr/bin.
-		if !strings.HasSuffix(name, ".service") || strings.Contains(name, "fleet-link") {
+		if !strings.HasSuffix(name, ".service") {
 			continue
 		}
 		unit, err := os.ReadFile(local + name)

@@ -6,11 +6,12 @@ import (
 	"time"
 
 	"fleetidentity/broker/brokertest"
+	"fleetidentity/simtest/markdown"
 )
 
 // recover brings about each trouble of the runbook, and follows the page out of it.
-func (s *site) recover(p *page) {
-	next := func(heading string, patterns ...string) { s.t.Helper(); s.run(p.next(s.t, heading), patterns...) }
+func (s *site) recover(p *markdown.Page) {
+	next := func(heading string, patterns ...string) { s.t.Helper(); s.run(p.Next(s.t, heading), patterns...) }
 	id := s.first.status("host_id")
 
 	next("A host does not boot", id, "approved +desk-admin")
@@ -34,7 +35,7 @@ func (s *site) recover(p *page) {
 	s.first.enrol("fleet-renew", "fleetctl approve "+exampleWords, id)
 
 	board := s.newHost("board", viaNginx)
-	board.enrol("fleet-enrol", p.next(s.t, "Swapped mainboard"), id)
+	board.enrol("fleet-enrol", p.Next(s.t, "Swapped mainboard"), id)
 	s.fails(s.first.renew())
 
 	s.restore(p, board)
@@ -45,7 +46,7 @@ func (s *site) recover(p *page) {
 }
 
 // restore loses both the broker and step-ca. The backups predate every revocation.
-func (s *site) restore(p *page, h *host) {
+func (s *site) restore(p *markdown.Page, h *host) {
 	const heading = "Restore the broker"
 	s.supplicant("stolen")
 	s.until(s.signIn("stolen"))
@@ -54,18 +55,18 @@ func (s *site) restore(p *page, h *host) {
 	s.run("systemctl stop fleet-broker fleet-step-ca; rm -r /var/lib/fleet-{broker,step-ca} /etc/fleet/step-ca-password")
 
 	for range 3 {
-		s.run(p.next(s.t, heading))
+		s.run(p.Next(s.t, heading))
 	}
 	s.fails("fleetctl health", "restored")
 	s.fails(h.renew())
-	s.run(p.next(s.t, heading), "^Replayed", "^Problems: +none")
+	s.run(p.Next(s.t, heading), "^Replayed", "^Problems: +none")
 	s.run(h.renew(), "^renewed: studio-1")
 	s.run("systemctl start fleet-sync-crl")
 	s.until(s.signIn("probe"))
 	s.refused("stolen")
 }
 
-func (s *site) fillDisk(p *page, h *host) {
+func (s *site) fillDisk(p *markdown.Page, h *host) {
 	s.run(`systemctl stop fleet-broker
 		cp -a /var/lib/fleet-broker saved
 		mount -t tmpfs -o size=2m tmpfs /var/lib/fleet-broker
@@ -76,9 +77,9 @@ func (s *site) fillDisk(p *page, h *host) {
 	s.fails("for i in $(seq 100); do fleetctl admin add filler-$i --role service --out filler-$i; done", "(?i)space|disk")
 	s.fails("fleetctl retire probe", "(?i)space|disk")
 	s.fails("fleetctl health")
-	s.run(p.next(s.t, "Full disk"), "100%")
+	s.run(p.Next(s.t, "Full disk"), "100%")
 	s.run("rm /var/lib/fleet-broker/filler")
-	s.run(p.next(s.t, "Full disk"), "intact")
+	s.run(p.Next(s.t, "Full disk"), "intact")
 	s.run("fleetctl retire probe")
 	s.run(h.renew())
 	s.run(`systemctl stop fleet-broker
@@ -87,9 +88,9 @@ func (s *site) fillDisk(p *page, h *host) {
 		systemctl start fleet-broker`)
 }
 
-func (s *site) changeCA(p *page, h *host) {
+func (s *site) changeCA(p *markdown.Page, h *host) {
 	const heading = "CA change-over"
-	s.run(p.next(s.t, heading))
+	s.run(p.Next(s.t, heading))
 	// RADIUS takes both CAs. An unsigned request gets the older, so openssl signs as the newer.
 	s.supplicant("older")
 	s.until(s.signIn("older"))
@@ -98,7 +99,7 @@ func (s *site) changeCA(p *page, h *host) {
 	s.until(s.signIn("older"))
 	s.run("fleetctl retire older")
 
-	remove := p.next(s.t, heading)
+	remove := p.Next(s.t, heading)
 	s.fails(remove, "still used by 1 active host")
 	s.run("fleet-renew"+h.flags, "^renewed")
 	s.run(remove)
@@ -114,7 +115,7 @@ func (s *site) changeCA(p *page, h *host) {
 	s.run("systemctl stop agent")
 }
 
-func (s *site) restoreWithoutFeed(p *page) {
+func (s *site) restoreWithoutFeed(p *markdown.Page) {
 	const heading = "With no copy of the feed"
 	s.run("fleetctl retire studio-1; fleetctl backup before.tar.gz --dir /var/lib/fleet-broker")
 	h := s.newHost("late", viaNginx)
@@ -123,16 +124,16 @@ func (s *site) restoreWithoutFeed(p *page) {
 	s.run(`systemctl stop fleet-broker; rm -r /var/lib/fleet-broker
 		fleetctl restore before.tar.gz --dir /var/lib/fleet-broker; systemctl start fleet-broker`)
 
-	s.run(p.next(s.t, heading), "signs again")
+	s.run(p.Next(s.t, heading), "signs again")
 	s.run("fleetctl revoke newer; systemctl start fleet-sync-crl")
 	s.refused("newer")
 	s.fails(h.renew())
-	s.run(p.next(s.t, heading), "^Adopted studio-1")
+	s.run(p.Next(s.t, heading), "^Adopted studio-1")
 	s.run(h.renew(), h.status("host_id"))
 }
 
 // holdClock gives the service the folder of a broker whose clock ran two hours ahead.
-func (s *site) holdClock(p *page) {
+func (s *site) holdClock(p *markdown.Page) {
 	ahead := brokertest.Start(s.t, brokertest.Options{})
 	ahead.Advance(2 * time.Hour)
 	ahead.Enrol("early")
@@ -142,5 +143,5 @@ func (s *site) holdClock(p *page) {
 	s.run("cp -r /var/lib/fleet-broker/admin ~/fleet-admin; systemctl start fleet-broker")
 
 	s.fails("fleetctl health", "the broker's clock jumped")
-	s.run(p.next(s.t, "Clock hold"), "signs again", "^Problems: +none")
+	s.run(p.Next(s.t, "Clock hold"), "signs again", "^Problems: +none")
 }

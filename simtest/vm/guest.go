@@ -10,6 +10,8 @@ import (
 	"path/filepath"
 	"strings"
 	"time"
+
+	"fleetidentity/simtest/markdown"
 )
 
 // A Guest is one run of QEMU. Its Process is the serial console.
@@ -164,8 +166,8 @@ func (w *Switch) Export(image Image) {
 	id := fmt.Sprint("root", w.disks)
 	w.qmp("blockdev-add", map[string]any{"node-name": id, "driver": "file", "filename": image.Dir + "/root.img", "locking": "off"})
 	w.qmp("device_add", map[string]any{"driver": "virtio-blk-pci", "drive": id, "serial": id})
-	w.Run(fmt.Sprintf(`udevadm wait %[1]s; mkdir -p /srv/fleet/%[2]s; ln -s %[1]s /srv/fleet/%[2]s/root.img
-		systemctl start fleet-export@%[2]s.service`, "/dev/disk/by-id/virtio-"+id, image.Version))
+	w.Run(fmt.Sprintf(`udevadm wait %[1]s; mkdir -p /srv/fleet/%[2]s; ln -s %[1]s /srv/fleet/%[2]s/root.img`, "/dev/disk/by-id/virtio-"+id, image.Version))
+	w.Run(strings.ReplaceAll(markdown.Read(w.t, "docs/deployment.md").Next(w.t, "Storage"), "@1", "@"+image.Version))
 	w.site.Logf("exported image %s", image.Version)
 }
 

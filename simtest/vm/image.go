@@ -37,7 +37,7 @@ func Bin(name string) string { return checkout("build/vm/bin", name) }
 func outside(args ...string) (string, error) {
 	cmd := exec.Command(args[0], args[1:]...)
 	cmd.Dir = checkout()
-	cmd.Env = append(os.Environ(), "CHECKPOINT_DISABLE=1", "MAKEFLAGS=")
+	cmd.Env = append(os.Environ(), "MAKEFLAGS=")
 	var stderr strings.Builder
 	cmd.Stderr = &stderr
 	out, err := cmd.Output()
@@ -49,7 +49,7 @@ func outside(args ...string) (string, error) {
 
 var build = sync.OnceValues(func() (string, error) { return outside("make", "build-bench") })
 
-// An Image is what one run of Packer made. Its files are in Dir, which the site's
+// An Image is what one `make uki` made. Its files are in Dir, which the site's
 // boot server offers as VERSION/.
 type Image struct {
 	Version string
@@ -84,7 +84,7 @@ func (s *Site) Build(version string, vars Vars) Image {
 		"broker_url": BrokerURL, "ca_chain": s.CA, "target": Target, "image_version": version,
 		"signing_key": s.path("db.key"), "signing_cert": firmwareCert, "nic_drivers": "virtio_net",
 		"build_time": strconv.FormatInt(time.Now().Add(-time.Hour).Unix(), 10),
-		"bin":        Bin(""), "output": s.TFTP,
+		"debs":       checkout("build/vm/debs"), "output": s.TFTP,
 	}
 	maps.Copy(all, vars)
 	all["root_extra"] = extra
@@ -92,11 +92,11 @@ func (s *Site) Build(version string, vars Vars) Image {
 	// compiling BPF and loading a display driver.
 	all["kernel_args"] = "console=tty0 console=ttyS0 systemd.journald.forward_to_console=1 systemd.show_status=0 mitigations=off " +
 		"lsm=landlock,lockdown,yama sysctl.net.core.bpf_jit_enable=0 systemd.getty_auto=0 modprobe.blacklist=bochs " + vars["kernel_args"]
-	args := []string{"packer", "build", "-color=false"}
+	args := []string{"make", "uki"}
 	for name, value := range all {
-		args = append(args, "-var", name+"="+value)
+		args = append(args, strings.ToUpper(name)+"="+value)
 	}
-	_, err := outside(append(args, "packer/fleet.pkr.hcl")...)
+	_, err := outside(args...)
 	check(s.t, err)
 	s.Logf("built image %s", version)
 	return Image{Version: version, Dir: filepath.Join(s.TFTP, version), UKI: "fleet.efi"}
