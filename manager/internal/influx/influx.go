@@ -1,4 +1,4 @@
-// Package influx sends hosts' samples to InfluxDB 1 or 2. [Writer.Add] never
+// Package influx sends hosts' samples to InfluxDB 1, 2 or 3. [Writer.Add] never
 // waits; [Writer.Flush] sends. While InfluxDB is away the newest [MaxBuffered]
 // points are kept.
 package influx
@@ -11,9 +11,7 @@ import (
 	"io"
 	"net/http"
 	"net/url"
-	"regexp"
 	"slices"
-	"strconv"
 	"strings"
 	"sync"
 	"time"
@@ -29,7 +27,7 @@ const (
 	maxPause    = time.Hour
 )
 
-// Config says where to write. With Org it is the version 2 API.
+// Config says where to write. With Org it is the version 2 API, which version 3 has too.
 type Config struct {
 	URL    string
 	Bucket string // the database, for version 1
@@ -108,14 +106,15 @@ func (w *Writer) Flush(ctx context.Context) error {
 	}
 	var refused error
 	for batch := w.take(); len(batch) > 0; batch = w.take() {
-		switch code, err := w.post(ctx, bytes.Join(batch, nil)); {
+		err := w.post(ctx, bytes.Join(batch, nil))
+		answer, _ := errors.AsType[refusal](err)
+		switch tooLarge := answer.code == http.StatusRequestEntityTooLarge; {
 		case err == nil:
-		case code == http.StatusRequestEntityTooLarge && len(batch) > 1:
+		case tooLarge && len(batch) > 1:
 			w.batch = len(batch) / 2
 			w.putBack(batch)
-		case code == http.StatusBadRequest || code == http.StatusUnprocessableEntity || code == http.StatusRequestEntityTooLarge:
-			// The points are at fault, such as for being too old, and would be refused again.
-			w.drop(len(batch), err)
+		case tooLarge || answer.blamesPoints():
+			w.drop(answer.dropped(len(batch)))
 			refused = err
 		default:
 			// An outage, or a token or bucket that an admin can put right.
@@ -143,22 +142,16 @@ func (w *Writer) putBack(batch [][]byte) {
 	w.trim()
 }
 
-// In a partial write InfluxDB keeps the good points, and says how many it has not.
-var partialWrite = regexp.MustCompile(`partial write.* dropped=([1-9]\d{0,3})\b`)
-
-func (w *Writer) drop(n int, refusal error) {
-	if found := partialWrite.FindStringSubmatch(refusal.Error()); found != nil {
-		n, _ = strconv.Atoi(found[1])
-	}
+func (w *Writer) drop(n int) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.dropped += int64(n)
 }
 
-func (w *Writer) post(ctx context.Context, body []byte) (code int, err error) {
+func (w *Writer) post(ctx context.Context, body []byte) error {
 	req, err := http.NewRequestWithContext(ctx, http.MethodPost, w.url, bytes.NewReader(body))
 	if err != nil {
-		return 0, err
+		return err
 	}
 	req.Header.Set("Content-Type", "text/plain; charset=utf-8")
 	if user, password, pair := strings.Cut(w.config.Token, ":"); pair && w.config.Org == "" {
@@ -168,16 +161,16 @@ func (w *Writer) post(ctx context.Context, body []byte) (code int, err error) {
 	}
 	resp, err := w.client.Do(req)
 	if err != nil {
-		return 0, err
+		return err
 	}
 	defer resp.Body.Close()
 	if resp.StatusCode/100 == 2 {
-		return resp.StatusCode, nil
+		return nil
 	}
-	reason, _ := io.ReadAll(io.LimitReader(resp.Body, 1024))
-	err = fmt.Errorf("InfluxDB answered %s: %s", resp.Status, protocol.Clean(string(reason)))
+	reason, _ := io.ReadAll(io.LimitReader(resp.Body, 8<<10))
+	err = refusal{resp.StatusCode, string(reason)}
 	if pause, unreadable := time.ParseDuration(resp.Header.Get("Retry-After") + "s"); unreadable == nil {
 		w.pausedUntil, w.pausedFor = time.Now().Add(min(pause, maxPause)), err
 	}
-	return resp.StatusCode, err
+	return err
 }
