@@ -27,7 +27,8 @@ type orders struct {
 // apply works towards desired, which came age ago, and says in status how far it got.
 func (o *orders) apply(ctx context.Context, m Machine, desired *agentpb.DesiredState, age, uptime time.Duration, status *agentpb.Status) {
 	if desired != o.desired {
-		o.desired, o.firstUptime, o.rebootErr = desired, uptime, nil
+		// A new order gets a new try: logind accepts a reboot that an inhibitor delays, and only logs it if that then fails.
+		o.desired, o.firstUptime, o.rebooting, o.rebootErr = desired, uptime, false, nil
 	}
 	// The process's clock stands still while the machine sleeps, and the uptime does not.
 	age = max(age, uptime-o.firstUptime)

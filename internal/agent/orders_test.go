@@ -75,3 +75,14 @@ func TestTheQueueKeepsTheNewest(t *testing.T) {
 		t.Fatalf("%d samples, from %v", len(got), got[0])
 	}
 }
+
+func TestANewOrderFollowsARebootThatNeverCame(t *testing.T) {
+	var o orders
+	m, status := &counting{}, &agentpb.Status{BootId: "this", ImageVersion: "A"}
+	for range 2 {
+		o.apply(t.Context(), m, &agentpb.DesiredState{ImageVersion: "B", Reboot: &agentpb.Reboot{BootId: "this", WithinMs: 60_000}}, 0, time.Hour, status)
+	}
+	if m.reboots != 2 {
+		t.Fatalf("%d tries, and the note %q", m.reboots, status.Note)
+	}
+}
