@@ -12,7 +12,7 @@ demo-console:
 
 benchmark: benchmark-manager
 benchmark-manager: build $(TOOLS)/step-ca $(TOOLS)/step
-	FLEET_BIN=$(CURDIR)/bin go test -tags benchmark -run '^TestBenchmark' -count=1 -p 1 -v -timeout 15m ./simtest/managed ./manager/internal/store
+	FLEET_BIN=$(CURDIR)/bin go test -tags benchmark -run '^TestBenchmark' -count=1 -p 1 -v -timeout 15m ./simtest/managed ./manager/internal/store ./manager/fleet-manager
 
 SOAK ?= 20m
 soak: build

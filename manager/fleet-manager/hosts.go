@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"fmt"
 	"maps"
-	"os"
 	"slices"
 	"strings"
 	"time"
@@ -27,7 +26,7 @@ func (at *place) hostCommands() []*cobra.Command {
 				if err != nil {
 					return err
 				}
-				return printJSON(h)
+				return printJSON(cmd, h)
 			}),
 		},
 		{Use: "label HOST KEY=VALUE|KEY=...", Short: "Set a host's labels; KEY= removes one", Args: cobra.MinimumNArgs(2), RunE: at.with(label)},
@@ -106,7 +105,7 @@ func printFeed(cmd *cobra.Command, st *store.Store, _ []string) error {
 		if err != nil || len(lines) == 0 {
 			return err
 		}
-		if _, err := os.Stdout.Write(bytes.Join(lines, nil)); err != nil {
+		if _, err := cmd.OutOrStdout().Write(bytes.Join(lines, nil)); err != nil {
 			return err
 		}
 		seq += uint64(len(lines))

@@ -18,7 +18,6 @@ import (
 	"github.com/spf13/pflag"
 
 	"fleetidentity/internal/buildinfo"
-	"fleetidentity/manager/internal/console"
 	"fleetidentity/manager/internal/service"
 	"fleetidentity/manager/internal/store"
 )
@@ -37,8 +36,21 @@ var errUnfinished = errors.New("the rollout did not finish")
 type place struct{ dir, database string }
 
 func main() {
-	var at place
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	status := 2
+	err := commands(func() { status = 1 }).ExecuteContext(ctx)
+	if stop(); err != nil {
+		fmt.Fprintln(os.Stderr, "fleet-manager:", err)
+		if errors.Is(err, errUnfinished) {
+			status = 3
+		}
+		os.Exit(status)
+	}
+}
+
+// commands returns the command line. It calls understood once the usage is known to be right.
+func commands(understood func()) *cobra.Command {
+	var at place
 	root := &cobra.Command{
 		Use: "fleet-manager", Short: "See and steer the fleet", Long: about, Version: buildinfo.Version,
 		SilenceUsage: true, SilenceErrors: true,
@@ -49,7 +61,7 @@ func main() {
 			}
 			err := cmp.Or(fromEnvironment(flags), cmd.ValidateRequiredFlags(), cmd.ValidateFlagGroups())
 			if err == nil {
-				status = 1
+				understood()
 			}
 			return err
 		},
@@ -57,28 +69,16 @@ func main() {
 	root.SetVersionTemplate("fleet-manager {{.Version}}\n")
 	root.PersistentFlags().StringVar(&at.dir, "dir", "/var/lib/fleet-manager", "the manager's `folder`")
 	root.PersistentFlags().StringVar(&at.database, "database", "", "a postgres:// `URL` (default: SQLite, in the folder)")
-	root.AddCommand(serveCommand(&at))
+	root.AddCommand(serveCommand(&at), at.rolloutCommand(), at.adminCommand())
 	root.AddCommand(at.hostCommands()...)
-	root.AddCommand(at.rolloutCommand())
-	root.AddCommand(console.Commands(func(cmd *cobra.Command) (*store.Store, string, error) {
-		url, err := os.ReadFile(filepath.Join(at.dir, service.ConsoleURLFile))
-		if err != nil {
-			return nil, "", at.explain(err)
-		}
-		st, err := at.open(cmd.Context())
-		return st, string(url), err
-	})...)
+	return root
+}
 
-	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
-	err := root.ExecuteContext(ctx)
-	stop()
-	if err != nil {
-		fmt.Fprintln(os.Stderr, "fleet-manager:", err)
-		if errors.Is(err, errUnfinished) {
-			status = 3
-		}
-		os.Exit(status)
-	}
+// group can run, because only then does cobra refuse an unknown subcommand.
+func group(use, short string, members ...*cobra.Command) *cobra.Command {
+	cmd := &cobra.Command{Use: use, Short: short, Args: cobra.NoArgs, RunE: func(cmd *cobra.Command, _ []string) error { return cmd.Help() }}
+	cmd.AddCommand(members...)
+	return cmd
 }
 
 func fromEnvironment(flags *pflag.FlagSet) (err error) {

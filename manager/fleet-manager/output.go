@@ -12,6 +12,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"fleetidentity/internal/protocol"
+	"fleetidentity/manager/internal/people"
 )
 
 // actor names whoever runs the command, for the audit trail.
@@ -20,7 +21,7 @@ func actor() string {
 	if u, err := user.Current(); err == nil {
 		name = cmp.Or(name, u.Username)
 	}
-	return strings.TrimSpace(name + " (command line)")
+	return strings.TrimSpace(name + " " + people.CommandLine)
 }
 
 func withJSON(cmd *cobra.Command) *cobra.Command {
@@ -33,8 +34,8 @@ func wantsJSON(cmd *cobra.Command) bool {
 	return yes
 }
 
-func printJSON(value any) error {
-	out := json.NewEncoder(os.Stdout)
+func printJSON(cmd *cobra.Command, value any) error {
+	out := json.NewEncoder(cmd.OutOrStdout())
 	out.SetIndent("", "  ")
 	return out.Encode(value)
 }
@@ -52,11 +53,11 @@ func all[T any, C comparable](page func(cursor C) ([]*T, C, error)) ([]*T, error
 }
 
 // printList prints items as a table, or as a JSON array with --json.
-func printList[T any](cmd *cobra.Command, items []*T, header string, row func(*T) []any) error {
+func printList[T any](cmd *cobra.Command, items []T, header string, row func(T) []any) error {
 	if wantsJSON(cmd) {
-		return printJSON(items)
+		return printJSON(cmd, items)
 	}
-	table := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
+	table := tabwriter.NewWriter(cmd.OutOrStdout(), 0, 0, 2, ' ', 0)
 	fmt.Fprintln(table, strings.ReplaceAll(header, " ", "\t"))
 	for _, item := range items {
 		var cells []string

@@ -13,10 +13,6 @@ import (
 )
 
 func (at *place) rolloutCommand() *cobra.Command {
-	cmd := &cobra.Command{
-		Use: "rollout", Short: "Move hosts to an image, in waves", Args: cobra.NoArgs,
-		RunE: func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
-	}
 	byID := func(use, short string, do func(*cobra.Command, *store.Store, int64) error) *cobra.Command {
 		return &cobra.Command{Use: use + " ID", Short: short, Args: cobra.ExactArgs(1), RunE: at.with(func(cmd *cobra.Command, st *store.Store, args []string) error {
 			id, err := strconv.ParseInt(args[0], 10, 64)
@@ -31,7 +27,7 @@ func (at *place) rolloutCommand() *cobra.Command {
 			return st.SteerRollout(cmd.Context(), actor(), id, state)
 		})
 	}
-	cmd.AddCommand(
+	return group("rollout", "Move hosts to an image, in waves",
 		at.startCommand(),
 		withJSON(&cobra.Command{Use: "list", Short: "List the rollouts", Args: cobra.NoArgs, RunE: at.with(listRollouts)}),
 		withJSON(byID("hosts", "List a rollout's hosts and their progress", listMembers)),
@@ -40,7 +36,6 @@ func (at *place) rolloutCommand() *cobra.Command {
 		steer("resume", "Go on with a halted rollout, excusing its failures so far", store.RolloutRunning),
 		steer("cancel", "End a rollout for good; hosts that have its image keep it", store.RolloutCancelled),
 	)
-	return cmd
 }
 
 func (at *place) startCommand() *cobra.Command {
@@ -65,7 +60,7 @@ func (at *place) startCommand() *cobra.Command {
 			if r.Selecting != "" {
 				more = " so far; the manager takes in the rest"
 			}
-			fmt.Printf("rollout %d started, hosts: %d%s\n", r.ID, r.Total, more)
+			fmt.Fprintf(cmd.OutOrStdout(), "rollout %d started, hosts: %d%s\n", r.ID, r.Total, more)
 			if wait {
 				return await(cmd, st, r.ID)
 			}
@@ -105,7 +100,7 @@ func await(cmd *cobra.Command, st *store.Store, id int64) error {
 			return err
 		}
 		if now := strings.TrimSuffix(fmt.Sprintf("%s, wave %d: %s; %s", r.State, r.Wave, progress(r), r.Reason), "; "); now != said {
-			fmt.Println(now)
+			fmt.Fprintln(cmd.OutOrStdout(), now)
 			said = now
 		}
 		if r.State == store.RolloutDone {

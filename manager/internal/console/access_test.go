@@ -1,7 +1,6 @@
 package console
 
 import (
-	"bytes"
 	"io"
 	"net/http"
 	"net/http/httptest"
@@ -10,8 +9,6 @@ import (
 	"strings"
 	"testing"
 	"time"
-
-	"github.com/spf13/cobra"
 
 	"fleetidentity/internal/protocol"
 	"fleetidentity/manager/internal/people"
@@ -164,45 +161,13 @@ func adminsInviteAndRemoveEachOther(t test) {
 	laptop.post("/admins/remove", "name", "Night-admin").says("Removed Night-admin")
 	night.get("/queue").says("Sign in with a passkey")
 	night.signIn().is(http.StatusForbidden, "was removed")
-	laptop.post("/admins/invite", "name", commandActor).says("begins with a letter")
-	laptop.get("/audit?type=" + eventLinkMade).says("for another passkey")
-	laptop.get("/audit?type=" + eventAdminRemoved).says("desk-admin Night-admin")
+	laptop.post("/admins/invite", "name", people.CommandLine).says("begins with a letter")
+	laptop.get("/audit?type=" + store.EventLinkMade).says("for another passkey")
+	laptop.get("/audit?type=" + store.EventAdminRemoved).says("desk-admin Night-admin")
 
 	must.Get(r.Store.DB.Exec(`UPDATE people_sessions SET started_at = $1`, time.Now().Add(-people.FreshFor).Unix()))
 	for _, path := range []string{"/admins/invite", "/admins/remove", "/admins/passkeys", "/admins/passkeys/remove"} {
 		laptop.post(path, "name", "lab-admin").says("Confirm that it is you")
 	}
 	laptop.get("/admins").lacks("lab-admin")
-}
-
-func adminCommands(t test) {
-	source := t.database(t)
-	r := serve(t.T, storetest.OpenAt(t, source), "http://localhost")
-	run := func(args ...string) (string, error) {
-		var out bytes.Buffer
-		admin := Commands(func(cmd *cobra.Command) (*store.Store, string, error) {
-			st, err := store.Open(cmd.Context(), source)
-			return st, r.URL, err
-		})[0]
-		admin.SetArgs(args)
-		admin.SetOut(&out)
-		admin.SetErr(io.Discard)
-		err := admin.Execute()
-		return out.String(), err
-	}
-	lost, found := r.visitor(), r.visitor()
-	lost.register(tokenOf(must.Get(run("link", "desk-admin"))), "").says()
-	found.register(tokenOf(must.Get(run("link", "desk-admin", "--reset"))), "").says()
-	lost.get("/queue").says("Sign in with a passkey")
-	found.get("/audit").says(commandActor, "whose passkeys were removed")
-	if table := must.Get(run("list")); !regexp.MustCompile(`(?m)^desk-admin +1 `).MatchString(table) {
-		t.Errorf("the list is %q", table)
-	}
-	must.Get(run("remove", "desk-admin"))
-	if list := must.Get(run("list", "--json")); list != "[]\n" {
-		t.Errorf("the list is %q", list)
-	}
-	if _, err := run("remove", "desk-admin"); err == nil {
-		t.Error("removing nobody succeeded")
-	}
 }

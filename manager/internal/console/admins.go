@@ -1,20 +1,26 @@
 package console
 
 import (
+	"context"
 	"net/http"
 	"time"
 
 	"fleetidentity/manager/internal/people"
+	"fleetidentity/manager/internal/store"
 )
 
-// The console's own types of audit event.
-const (
-	eventSignedIn       = "signed-in"
-	eventPasskeyAdded   = "passkey-added"
-	eventPasskeyRemoved = "passkey-removed"
-	eventLinkMade       = "console-link-made"
-	eventAdminRemoved   = "console-admin-removed"
-)
+// FirstAdminLink returns a one-time link that makes the first admin, or "" if there is one.
+func FirstAdminLink(ctx context.Context, st *store.Store, consoleURL string) (string, error) {
+	origin, err := people.Origin(consoleURL)
+	if err != nil {
+		return "", err
+	}
+	token, err := people.New(st).FirstLink(ctx)
+	if err != nil || token == "" {
+		return "", err
+	}
+	return people.URL(origin, token), nil
+}
 
 type adminsView struct {
 	People   []people.Person
@@ -50,30 +56,30 @@ func (v *visit) inviteAdmin() error {
 	name := v.field("name")
 	token, err := v.people.Invite(v.ctx, v.session, name)
 	if err == nil {
-		err = v.record(eventLinkMade, "for "+name)
+		err = v.record(store.EventLinkMade, "for "+name)
 	}
 	if err != nil {
 		return v.done("/admins", err, "")
 	}
-	return v.showAdmins(adminsView{Link: link(v.origin, token), LinkFor: name, LinkLasts: people.LinkLifetime})
+	return v.showAdmins(adminsView{Link: people.URL(v.origin, token), LinkFor: name, LinkLasts: people.LinkLifetime})
 }
 
 func (v *visit) addPasskey() error {
 	token, err := v.people.DeviceLink(v.ctx, v.session)
 	if err == nil {
-		err = v.record(eventLinkMade, "for another passkey")
+		err = v.record(store.EventLinkMade, "for another passkey")
 	}
 	if err != nil {
 		return err
 	}
-	return v.showAdmins(adminsView{Link: link(v.origin, token), LinkLasts: people.DeviceLinkLifetime})
+	return v.showAdmins(adminsView{Link: people.URL(v.origin, token), LinkLasts: people.DeviceLinkLifetime})
 }
 
 func (v *visit) removeAdmin() error {
 	name := v.field("name")
 	err := v.people.Remove(v.ctx, v.session, name)
 	if err == nil {
-		err = v.record(eventAdminRemoved, name)
+		err = v.record(store.EventAdminRemoved, name)
 	}
 	return v.done("/admins", err, "Removed "+name+".")
 }
@@ -81,7 +87,7 @@ func (v *visit) removeAdmin() error {
 func (v *visit) removePasskey() error {
 	label, err := v.people.RemovePasskey(v.ctx, v.session, v.r.PostFormValue("id"))
 	if err == nil {
-		err = v.record(eventPasskeyRemoved, label)
+		err = v.record(store.EventPasskeyRemoved, label)
 	}
 	return v.done("/admins", err, "Removed the passkey "+label+" and ended its sessions.")
 }

@@ -28,7 +28,7 @@ var eventTypes = map[string][]string{
 		store.EventRolloutResumed, store.EventRolloutCancelled, store.EventRolloutDone,
 	},
 	"Access": {
-		eventSignedIn, eventPasskeyAdded, eventPasskeyRemoved, eventLinkMade, eventAdminRemoved,
+		store.EventSignedIn, store.EventPasskeyAdded, store.EventPasskeyRemoved, store.EventLinkMade, store.EventAdminRemoved,
 		protocol.EventAdminAdded, protocol.EventAdminRemoved,
 	},
 }

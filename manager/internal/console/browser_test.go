@@ -36,7 +36,7 @@ type tour struct {
 
 // TestRealBrowserOnLocalhost has the default address and SQLite.
 func TestRealBrowserOnLocalhost(t *testing.T) {
-	r := serve(t, sparse(test{t, sqlite}), "http://localhost")
+	r := serve(t, sparse(test{t, storetest.SQLite}), "http://localhost")
 	b := newBrowser(r)
 	b.open(strings.TrimPrefix(must.Get(FirstAdminLink(t.Context(), r.Store, r.URL)), r.URL), "Your name")
 	b.submit("No machine is waiting", press("desk-admin\r"))

@@ -1,7 +1,6 @@
 package console
 
 import (
-	"path/filepath"
 	"testing"
 
 	"fleetidentity/manager/internal/store"
@@ -17,7 +16,6 @@ var cases = map[string]func(test){
 	"a removal ends a request under way":     aRemovalEndsARequestUnderWay,
 	"a sparse search loses nothing":          aSparseSearchLosesNothing,
 	"acts on a host":                         actsOnAHost,
-	"admin commands":                         adminCommands,
 	"admins invite and remove each other":    adminsInviteAndRemoveEachOther,
 	"an expired host can be allowed":         anExpiredHostCanBeAllowed,
 	"an import says all its caveats":         anImportSaysAllItsCaveats,
@@ -44,8 +42,6 @@ type test struct {
 
 func (t test) store() *store.Store { return storetest.OpenAt(t, t.database(t)) }
 
-func sqlite(t testing.TB) string { return filepath.Join(t.TempDir(), "manager.db") }
-
 func runCases(t *testing.T, database func(testing.TB) string) {
 	for name, run := range cases {
 		t.Run(name, func(t *testing.T) {
@@ -55,4 +51,4 @@ func runCases(t *testing.T, database func(testing.TB) string) {
 	}
 }
 
-func TestPages(t *testing.T) { runCases(t, sqlite) }
+func TestPages(t *testing.T) { runCases(t, storetest.SQLite) }

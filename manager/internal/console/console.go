@@ -1,8 +1,7 @@
 // Package console is the manager's web console.
 //
-// Serve the handler from [New], print [FirstAdminLink] at start, and add
-// [Commands] to the command line. Pages are rendered on the server from
-// templates/. The script in static/ is compiled from script/.
+// Serve the handler from [New], and print [FirstAdminLink] at start. Pages are
+// rendered on the server from templates/. The script in static/ is compiled from script/.
 //
 // Lists come from the store, so they work while the broker is down. The queue
 // and every act on an identity go to the broker, under the signed-in person's name.

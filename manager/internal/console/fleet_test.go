@@ -90,7 +90,7 @@ func aSparseSearchLosesNothing(t test) {
 	first := desk.get("/hosts?"+sparseLabels).says("Still searching").lacks("No host matches", "Next page")
 	desk.get(first.find(`id="unfinished".*href="([^"]*)"`)).says("desk-001699").lacks("Still searching", "Next page")
 	desk.get("/hosts?q=nothing").says("No host matches").lacks("Still searching")
-	desk.get("/rollouts/new?image=v2&" + sparseLabels).says("moves 1 host", "desk-001699")
+	desk.get("/rollouts/new?image=v2&"+sparseLabels).says("moves 1 host", "desk-001699")
 	desk.post("/rollouts/new?image=v2&" + sparseLabels).says("Started, for 1 host")
 	desk.post("/rollouts/new?image=v2").says("still taking in its hosts").lacks("Started, for")
 }

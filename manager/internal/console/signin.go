@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"fleetidentity/manager/internal/people"
+	"fleetidentity/manager/internal/store"
 )
 
 // localPath matches no address that a browser would take to another site, such as //host or /\host.
@@ -58,7 +59,7 @@ func (v *visit) finishRegistration() (any, error) {
 	if err != nil {
 		return nil, err
 	}
-	return nil, v.enter(token, eventPasskeyAdded, v.field("label"))
+	return nil, v.enter(token, store.EventPasskeyAdded, v.field("label"))
 }
 
 func (v *visit) beginSignIn() (any, error) {
@@ -72,7 +73,7 @@ func (v *visit) finishSignIn() (any, error) {
 	if err != nil {
 		return nil, err
 	}
-	return nil, v.enter(token, eventSignedIn, "")
+	return nil, v.enter(token, store.EventSignedIn, "")
 }
 
 // enter gives the browser its new session in place of any earlier one, once the audit log has it.

@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/rand"
 	"database/sql"
+	"net/url"
 	"time"
 
 	"fleetidentity/internal/protocol"
@@ -19,6 +20,9 @@ const (
 const makerRemains = `(made_by = '' OR made_by IN (SELECT id FROM people_passkeys))`
 
 var errLink = protocol.Errorf(protocol.CodeForbidden, "this link has been used, has expired or was withdrawn: ask an admin for a new one")
+
+// URL returns the link of a token, which is in the fragment: a browser sends that to no server or proxy.
+func URL(origin *url.URL, token string) string { return origin.String() + "/register#" + token }
 
 // FirstLink returns a token with which the first admin names themselves, or ""
 // if there is an admin. All such tokens die when there is one.

@@ -53,6 +53,9 @@ func Origin(consoleURL string) (*url.URL, error) {
 	if net.ParseIP(name) != nil {
 		return nil, fmt.Errorf("console URL %q: passkeys need a DNS name or localhost, not an IP address", consoleURL)
 	}
+	if err := wire.ValidateRPID(name); err != nil {
+		return nil, fmt.Errorf("console URL %q: passkeys need a full DNS name in ASCII, such as fleet.example.org: %w", consoleURL, err)
+	}
 	local := strings.HasSuffix("."+name, ".localhost")
 	if u.Scheme != "https" && (u.Scheme != "http" || !local) {
 		return nil, fmt.Errorf("console URL %q: passkeys need https, except on localhost", consoleURL)
@@ -170,6 +173,11 @@ func (k *Passkeys) FinishSignIn(ctx context.Context, state string, answer []byte
 	who, err := k.people.user(ctx, person)
 	if err != nil {
 		return "", err
+	}
+	// WebAuthn 7.2 compares this flag only where backups are a matter of policy. The
+	// library always does, which would lock out a passkey that has begun to be synced.
+	for i := range who.credentials {
+		who.credentials[i].Flags.BackupEligible = parsed.Response.AuthenticatorData.Flags.HasBackupEligible()
 	}
 	// The library checks that the answer's user handle is who's.
 	if _, err := k.rp.ValidateDiscoverableLogin(func(_, _ []byte) (webauthn.User, error) { return who, nil }, c.Data, parsed); err != nil {

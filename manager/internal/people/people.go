@@ -26,6 +26,9 @@ import (
 
 const maxName = 64
 
+// CommandLine ends the audit trail's name for whoever runs a command. No admin's name has it.
+const CommandLine = "(command line)"
+
 // People is the set of admins.
 type People struct {
 	// Now is the clock. Replace it before the first use.
@@ -146,6 +149,9 @@ func cleanName(typed string) (string, error) {
 	// The audit trail puts actors that are not people in brackets.
 	if first, _ := utf8.DecodeRuneInString(name); !unicode.In(first, unicode.L, unicode.N) || utf8.RuneCountInString(name) > maxName {
 		return "", protocol.Errorf(protocol.CodeBadRequest, "an admin's name begins with a letter or digit, and has at most %d characters", maxName)
+	}
+	if strings.Contains(fold(name), CommandLine) {
+		return "", protocol.Errorf(protocol.CodeBadRequest, "%s is kept for the acts of commands", CommandLine)
 	}
 	return name, nil
 }

@@ -2,7 +2,6 @@ package people
 
 import (
 	"net/url"
-	"path/filepath"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -207,6 +206,11 @@ var cases = map[string]func(*site){
 			s.refused("copied")(s.signIn(key))
 		}
 	},
+	"a passkey may come to be synced": func(s *site) {
+		key := s.admin("desk-admin").key
+		key.Flags |= wire.FlagBackupEligible | wire.FlagBackupState
+		must.Get(s.signIn(key))
+	},
 	"a visitor leaves nothing behind": func(s *site) {
 		for range 20 {
 			s.refused("not registered")(s.signIn(peopletest.New(s, origin)))
@@ -242,6 +246,7 @@ var cases = map[string]func(*site){
 		if who := must.Get(s.Session(s.Context(), token)); who.Name != "Night-admin" {
 			s.Errorf("the invitee is %q", who.Name)
 		}
+		s.refused("command")(s.Invite(s.Context(), desk.Session, "root "+CommandLine))
 		s.refused("already")(s.Invite(s.Context(), desk.Session, " NIGHT-ADMIN "))
 	},
 	"removal ends sessions, passkeys and links": func(s *site) {
@@ -284,7 +289,7 @@ func TestSQLite(t *testing.T) {
 	for name, run := range cases {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			run(newSite(t, filepath.Join(t.TempDir(), "manager.db")))
+			run(newSite(t, storetest.SQLite(t)))
 		})
 	}
 }
@@ -295,7 +300,10 @@ func TestOrigin(t *testing.T) {
 		"https://fleet.example.org:8443": "https://fleet.example.org:8443",
 		"http://localhost:8080":          "http://localhost:8080",
 		"http://fleet.example.org":       "need https",
-		"http://notlocalhost":            "need https",
+		"http://fleet.notlocalhost":      "need https",
+		"https://fleet":                  "full DNS name",
+		"https://flötte.example.org":     "give only",
+		"https://fleet.example.org.":     "full DNS name",
 		"https://192.0.2.1":              "not an IP address",
 		"https://[::1]:8443":             "not an IP address",
 		"https://example.org/fleet":      "give only",

@@ -43,9 +43,7 @@ var cases = map[string]func(*site){
 	"own certificate":          ownCertificate,
 }
 
-func TestSQLite(t *testing.T) {
-	runCases(t, func(t testing.TB) string { return filepath.Join(t.TempDir(), "manager.db") })
-}
+func TestSQLite(t *testing.T) { runCases(t, storetest.SQLite) }
 
 // runCases runs all at once, whatever -parallel says: they mostly wait.
 func runCases(t *testing.T, database func(testing.TB) string) {

@@ -23,6 +23,12 @@ const (
 	EventRolloutDone      = "rollout-done"
 	EventRebootAsked      = "reboot-asked"
 	EventFeedRewound      = "feed-rewound"
+
+	EventSignedIn       = "signed-in"
+	EventPasskeyAdded   = "passkey-added"
+	EventPasskeyRemoved = "passkey-removed"
+	EventLinkMade       = "console-link-made"
+	EventAdminRemoved   = "console-admin-removed"
 )
 
 // Event is one entry of the audit trail, and one line of the audit log.
