@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"math/big"
-	"slices"
 	"sync"
 	"time"
 
@@ -20,9 +19,9 @@ const crlRefresh, crlRetry = time.Hour, 2 * time.Second
 type crlCache struct {
 	sync.Mutex
 	lists       map[string]*x509.RevocationList
+	published   CRL // shared by all who ask: a copy for each slow reader could fill the memory
 	revocations int // the state's count when they were made
 	madeAt      time.Time
-	err         error
 	failedAt    time.Time // by the real clock
 }
 
@@ -42,7 +41,7 @@ func (r *Registry) CRL(ctx context.Context) CRL {
 	// A list from a restored journal would be newer than the site's, and lack its revocations.
 	if err := r.do(func() error {
 		revocations = r.revocations
-		if due = revocations != c.revocations || now.Sub(c.madeAt).Abs() >= crlRefresh || (c.err != nil && time.Since(c.failedAt) > crlRetry); due {
+		if due = revocations != c.revocations || now.Sub(c.madeAt).Abs() >= crlRefresh || (c.published.Err != nil && time.Since(c.failedAt) > crlRetry); due {
 			for _, cert := range r.revoked {
 				if serial, ok := new(big.Int).SetString(cert.Serial, 16); ok && !cert.NotAfter.Before(now) {
 					entries[cert.CA] = append(entries[cert.CA], x509.RevocationListEntry{SerialNumber: serial, RevocationTime: cert.at})
@@ -55,23 +54,12 @@ func (r *Registry) CRL(ctx context.Context) CRL {
 	}
 	if due {
 		c.revocations, c.madeAt = revocations, now
-		c.err, c.failedAt = r.makeCRLs(context.WithoutCancel(ctx), entries), time.Now()
+		c.published, c.failedAt = r.makeCRLs(context.WithoutCancel(ctx), entries), time.Now()
 	}
-	out := CRL{Err: c.err}
-	for _, ca := range r.CAs {
-		list := c.lists[ca.ID]
-		if list == nil {
-			return CRL{Err: c.err}
-		}
-		out.PEM = slices.Concat(out.PEM, pem.EncodeToMemory(&pem.Block{Type: "X509 CRL", Bytes: list.Raw}))
-		if out.NextUpdate.IsZero() || list.NextUpdate.Before(out.NextUpdate) {
-			out.NextUpdate = list.NextUpdate
-		}
-	}
-	return out
+	return c.published
 }
 
-func (r *Registry) makeCRLs(ctx context.Context, entries map[string][]x509.RevocationListEntry) error {
+func (r *Registry) makeCRLs(ctx context.Context, entries map[string][]x509.RevocationListEntry) (out CRL) {
 	var failed error
 	for _, ca := range r.CAs {
 		der, err := ca.CRL(ctx, r.Now(), entries[ca.ID])
@@ -83,7 +71,17 @@ func (r *Registry) makeCRLs(ctx context.Context, entries map[string][]x509.Revoc
 		}
 	}
 	if failed != nil {
-		return protocol.Errorf(protocol.CodeCADown, "the CRL is not up to date, and the broker keeps trying: %v", failed)
+		out.Err = protocol.Errorf(protocol.CodeCADown, "the CRL is not up to date, and the broker keeps trying: %v", failed)
 	}
-	return nil
+	for _, ca := range r.CAs {
+		list := r.crl.lists[ca.ID]
+		if list == nil {
+			return CRL{Err: out.Err}
+		}
+		out.PEM = append(out.PEM, pem.EncodeToMemory(&pem.Block{Type: "X509 CRL", Bytes: list.Raw})...)
+		if out.NextUpdate.IsZero() || list.NextUpdate.Before(out.NextUpdate) {
+			out.NextUpdate = list.NextUpdate
+		}
+	}
+	return out
 }

@@ -102,3 +102,10 @@ func TestImplausibleClocks(t *testing.T) {
 		}
 	}
 }
+
+func TestReadersShareOneCRL(t *testing.T) {
+	r, _ := open(t)
+	if first, second := r.CRL(t.Context()).PEM, r.CRL(t.Context()).PEM; &first[0] != &second[0] {
+		t.Error("each reader has a copy")
+	}
+}
