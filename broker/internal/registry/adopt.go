@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"crypto/x509"
 	"slices"
+	"strings"
 
 	"fleetidentity/internal/atomicfile"
 	"fleetidentity/internal/protocol"
@@ -89,8 +90,9 @@ func (r *Registry) recoverLost(e *entry, key string, der []byte) error {
 // adopt takes back a forgotten host, or the key that a known one rotated to in the gap.
 func (r *Registry) adopt(by Actor, host, reason string) (none protocol.Host, _ error) {
 	var stray *protocol.Host
+	id := fold(host)
 	for _, h := range r.strays {
-		if (h.ID == fold(host) || fold(h.Name) == fold(host)) && (stray == nil || h.IssuedAt.After(stray.IssuedAt)) {
+		if (h.ID == id || strings.EqualFold(h.Name, host)) && (stray == nil || h.IssuedAt.After(stray.IssuedAt)) {
 			stray = h
 		}
 	}

@@ -6,19 +6,10 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"time"
 
 	"fleetidentity/broker/internal/statedir"
 	"fleetidentity/internal/atomicfile"
 	"fleetidentity/internal/protocol"
-)
-
-// A clock is implausible if it goes back, leaps ahead of the monotonic clock, or
-// says at start-up that the broker was down for longer than any certificate lasts by default.
-const (
-	maxStepBack = time.Hour
-	maxLeap     = day
-	maxDowntime = 90 * day
 )
 
 func (r *Registry) holdFile() string { return filepath.Join(r.Dir, statedir.HoldFile) }
@@ -31,29 +22,6 @@ func (r *Registry) held() error {
 			"an admin must run fleetctl resume, with --replay FILE or --accept-gap")
 	}
 	return r.clockJumped()
-}
-
-func (r *Registry) clockJumped() error {
-	now := r.Now()
-	if !r.sane.IsZero() && implausible(now.Round(0).Sub(r.sane.Round(0)), now.Sub(r.sane)) {
-		return protocol.Errorf(protocol.CodeHeld, "the broker's clock jumped from %s to %s, so it signs nothing; set the clock, or run fleetctl resume --accept-gap if it is right",
-			r.sane.UTC().Format(time.DateTime), now.UTC().Format(time.DateTime))
-	}
-	if now.Round(0).After(r.sane.Round(0)) {
-		r.sane = now
-	}
-	return nil
-}
-
-func implausible(wall, monotonic time.Duration) bool {
-	return wall < -maxStepBack || wall > maxDowntime || wall-monotonic > maxLeap
-}
-
-// Clock returns the time that hosts may set their clocks by, unless it is in doubt.
-func (r *Registry) Clock() (time.Time, error) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	return r.now(), r.clockJumped()
 }
 
 // Replay appends lines from a copy of the feed to a restored journal. Those before a bad line stay.
@@ -82,7 +50,6 @@ func (r *Registry) Replay(lines []byte) (int, error) {
 		if count == 0 {
 			return 0, nil
 		}
-
 		return count, r.noteReplayed()
 	})
 }

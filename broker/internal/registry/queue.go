@@ -1,14 +1,10 @@
 package registry
 
 import (
-	"cmp"
-	"context"
 	"crypto/ecdsa"
 	"crypto/hmac"
 	"crypto/sha256"
 	"crypto/x509"
-	"maps"
-	"slices"
 	"time"
 
 	"fleetidentity/broker/internal/issuer"
@@ -16,8 +12,6 @@ import (
 	"fleetidentity/internal/protocol"
 	"fleetidentity/internal/trust"
 )
-
-const denialTime = 10 * time.Minute
 
 // queue holds the requests that nobody has decided. It lives in memory, so a
 // flood cannot grow the disk; a host that is forgotten asks again.
@@ -210,116 +204,4 @@ func (r *Registry) sweep(expiredBy time.Time) {
 			r.remove(id)
 		}
 	}
-}
-
-func (r *Registry) status(id string) (protocol.Status, error) {
-	host, req := r.byKey[id], r.waiting[id]
-	switch {
-	case r.deadKeys[id]:
-		return protocol.Status{}, errDeadKey
-	case host != nil && host.State != protocol.StateActive:
-		return protocol.Status{}, barred(host.Host)
-	case host != nil && id == host.Key:
-		return protocol.Status{Status: protocol.StatusApproved, Cert: string(trust.EncodePEM(host.DER))}, nil
-	case host != nil:
-		return protocol.Status{Status: protocol.StatusApproved, Cert: string(trust.EncodePEM(host.Rotation.Cert.DER))}, nil
-	case r.now().Before(r.denied[id]):
-		return protocol.Status{Status: protocol.StatusDenied}, nil
-	case req == nil:
-		return protocol.Status{}, protocol.Errorf(protocol.CodeNotFound, "no such request is waiting")
-	case r.now().Before(req.ExpiresAt):
-		return protocol.Status{Status: protocol.StatusPending}, nil
-	}
-	return protocol.Status{Status: protocol.StatusExpired}, nil
-}
-
-// Status returns the state of a request. While it is pending, Status waits for
-// a change until ctx ends.
-func (r *Registry) Status(ctx context.Context, id string) (protocol.Status, error) {
-	return query(r, func() (out protocol.Status, err error) {
-		if out, err = r.status(id); out.Status == protocol.StatusPending && ctx.Err() == nil {
-			req := r.waiting[id]
-			expiry := time.After(req.ExpiresAt.Sub(r.Now()))
-			r.unlocked(func() {
-				select {
-				case <-req.done:
-				case <-expiry:
-				case <-ctx.Done():
-				}
-			})
-			return r.status(id)
-		}
-		return out, err
-	})
-}
-
-// view adds to a request what depends on the present state.
-func (r *Registry) view(req *request) protocol.Pending {
-	p := req.Pending
-	if p.Invitation = r.invitationFor(req); p.Invitation != nil && p.Attestation.Proof == protocol.ProofUnknown {
-		p.Attestation.Proof = protocol.ProofInvited
-	}
-	if r.orderStands(req) {
-		p.Reenrols = ref(req.orderHost)
-	}
-	if was := r.byEK[p.Attestation.EKHash]; was != nil {
-		p.Attestation = stronger(p.Attestation, was.Attestation)
-		if p.Reenrols == nil || p.Reenrols.ID != was.ID {
-			p.Was = ref(was)
-		}
-	}
-	p.NeedsOverride = r.Verifier.Roots != nil && p.Attestation.Proof.Rank() < protocol.ProofInvited.Rank()
-	return p
-}
-
-func ref(e *entry) *protocol.HostRef {
-	return &protocol.HostRef{ID: e.ID, Name: e.Name, State: e.State}
-}
-
-// stronger keeps what was proved of the same EK before.
-func stronger(now, before protocol.Attestation) protocol.Attestation {
-	if before.EKHash == now.EKHash && before.Proof.Rank() > now.Proof.Rank() {
-		return before
-	}
-	return now
-}
-
-// Pending lists the waiting requests, oldest first. Words, if any, must match.
-func (r *Registry) Pending(words string) ([]protocol.Pending, error) {
-	return query(r, func() ([]protocol.Pending, error) {
-		out, now := []protocol.Pending{}, r.now()
-		requests := slices.DeleteFunc(slices.Collect(maps.Values(r.waiting)), func(req *request) bool {
-			return !now.Before(req.ExpiresAt) || (words != "" && words != req.Fingerprint)
-		})
-		slices.SortFunc(requests, func(a, b *request) int { return cmp.Compare(a.place, b.place) })
-		for _, req := range requests {
-			out = append(out, r.view(req))
-		}
-		return out, nil
-	})
-}
-
-// Deny turns requests away for a while, in one record, and says how many were waiting.
-func (r *Registry) Deny(by Actor, ids []string, reason string) (int, error) {
-	e := protocol.Event{Type: protocol.EventDenied, Reason: reason}
-	err := r.do(func() error {
-		for _, id := range slices.Compact(slices.Sorted(slices.Values(ids))) {
-			if req := r.waiting[id]; req != nil {
-				p := req.Pending
-				p.ExpiresAt = r.now().Add(denialTime)
-				e.Denied = append(e.Denied, p)
-			}
-		}
-		if len(e.Denied) == 0 {
-			return protocol.Errorf(protocol.CodeNotFound, "no such request is waiting")
-		}
-		if err := r.commit(by, e); err != nil {
-			return err
-		}
-		for _, p := range e.Denied {
-			r.remove(p.ID)
-		}
-		return nil
-	})
-	return len(e.Denied), err
 }

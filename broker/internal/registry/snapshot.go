@@ -5,7 +5,6 @@ import (
 	"maps"
 	"os"
 	"slices"
-	"time"
 
 	"fleetidentity/broker/internal/journal"
 	"fleetidentity/internal/protocol"
@@ -32,8 +31,9 @@ func (r *Registry) load() error {
 		if err == nil && header.Version != snapshotVersion {
 			header = snapshotHeader{}
 		}
+		var e protocol.Event
 		for i := 0; i < header.Events && err == nil; i++ {
-			var e protocol.Event
+			e = protocol.Event{}
 			if err = dec.Decode(&e); err == nil {
 				r.apply(&e)
 			}
@@ -62,28 +62,6 @@ func (r *Registry) load() error {
 	_, err := os.Stat(r.holdFile())
 	r.restored, r.sane, r.snapshotAt, r.savedAt = !os.IsNotExist(err), r.lastEvent, header.At.Seq, r.now()
 	return nil
-}
-
-// Maintain forgets what has expired and writes the caches when they are due.
-// Call it often, from one goroutine.
-func (r *Registry) Maintain() {
-	r.mu.Lock()
-	now := r.now()
-	r.sweep(now.Add(-time.Minute)) // leaves a waiting host the time to read EXPIRED
-	maps.DeleteFunc(r.denied, func(_ string, until time.Time) bool { return now.After(until) })
-	if r.held() == nil {
-		maps.DeleteFunc(r.revoked, func(_ string, c revocation) bool { return now.After(c.NotAfter.Add(maxDowntime)) })
-	}
-	due := r.journal.Head().Seq >= r.snapshotAt+r.SnapshotEvery
-	r.mu.Unlock()
-	if due {
-		if err := r.snapshot(); err != nil {
-			r.Log.Error("cannot write the snapshot", "error", err)
-		}
-	}
-	if now.Sub(r.savedAt).Abs() > 10*time.Minute {
-		r.saveSeen()
-	}
 }
 
 func (r *Registry) snapshot() error {
