@@ -51,6 +51,7 @@ func ProvisionerKeyID(key *ecdsa.PrivateKey) string {
 type stepCA struct {
 	url    string
 	key    *ecdsa.PrivateKey
+	kid    string
 	cert   *x509.Certificate
 	client *http.Client
 }
@@ -63,7 +64,7 @@ func newStepCA(data []byte, bundle *trust.Bundle, key *ecdsa.PrivateKey) (Issuer
 		return nil, fmt.Errorf("%s: %w", StepCAFile, err)
 	}
 	transport := &http.Transport{TLSClientConfig: &tls.Config{RootCAs: bundle.Roots}, MaxIdleConnsPerHost: 64, IdleConnTimeout: 10 * time.Second}
-	return &stepCA{strings.TrimRight(config.URL, "/"), key, bundle.Certificates[0], &http.Client{Transport: transport, Timeout: 10 * time.Second}}, nil
+	return &stepCA{strings.TrimRight(config.URL, "/"), key, ProvisionerKeyID(key), bundle.Certificates[0], &http.Client{Transport: transport, Timeout: 10 * time.Second}}, nil
 }
 
 func (s *stepCA) Sign(ctx context.Context, r Request) (*x509.Certificate, error) {
@@ -92,9 +93,11 @@ func (s *stepCA) Sign(ctx context.Context, r Request) (*x509.Certificate, error)
 		return nil, fmt.Errorf("step-ca's answer: %w", err)
 	}
 	// step-ca's default template adds serverAuth, with which a host could pose as RADIUS.
+	// TLS vouches for the answer, so the issuer is compared only to notice a new intermediate.
 	leaf := certs[0]
 	if !slices.Equal(leaf.ExtKeyUsage, r.usage()) || leaf.Subject.CommonName != r.Name || (len(leaf.URIs) == 1) != (r.URI != "") ||
-		!bytes.Equal(leaf.RawSubjectPublicKeyInfo, r.CSR.RawSubjectPublicKeyInfo) || leaf.CheckSignatureFrom(s.cert) != nil {
+		!bytes.Equal(leaf.RawSubjectPublicKeyInfo, r.CSR.RawSubjectPublicKeyInfo) ||
+		!bytes.Equal(leaf.RawIssuer, s.cert.RawSubject) || !bytes.Equal(leaf.AuthorityKeyId, s.cert.SubjectKeyId) {
 		return nil, fmt.Errorf("step-ca signed something other than was asked; run fleetctl ca step-ca to set up its provisioners")
 	}
 	// A host's first certificate lacks the URI that each renewal adds, so it must leave room for it.
@@ -162,7 +165,7 @@ func (s *stepCA) token(provisioner, route string, claims object) string {
 	now := time.Now().Unix()
 	claims["iss"], claims["aud"], claims["jti"] = provisioner, s.url+route, rand.Text()
 	claims["iat"], claims["nbf"], claims["exp"] = now, now, now+300
-	signed := b64(must(json.Marshal(object{"alg": "ES256", "typ": "JWT", "kid": ProvisionerKeyID(s.key)}))) + "." + b64(must(json.Marshal(claims)))
+	signed := b64(must(json.Marshal(object{"alg": "ES256", "typ": "JWT", "kid": s.kid}))) + "." + b64(must(json.Marshal(claims)))
 	sum := sha256.Sum256([]byte(signed))
 	r, t, err := ecdsa.Sign(rand.Reader, s.key, sum[:])
 	return signed + "." + b64(append(must(r, err).FillBytes(make([]byte, 32)), t.FillBytes(make([]byte, 32))...))

@@ -85,3 +85,13 @@ func TestAnotherIssuersCRLIsNotPassedOn(t *testing.T) {
 		t.Errorf("a list of %d bytes, %v", len(der), err)
 	}
 }
+
+func TestANewIntermediatesLeafIsRefused(t *testing.T) {
+	r := Request{CSR: NewCSR(NewKey()), Name: "ws-1", Now: time.Now(), Lifetime: time.Hour}
+	_, err := standIn(t, selfSigned("CA"), func(w http.ResponseWriter, _ *http.Request) {
+		_ = json.NewEncoder(w).Encode(object{"crt": string(trust.EncodePEM(must(selfSigned("CA").Sign(t.Context(), r)).Raw))})
+	}).Sign(t.Context(), r)
+	if err == nil || !strings.Contains(err.Error(), "something other than was asked") {
+		t.Errorf("got %v", err)
+	}
+}
