@@ -6,9 +6,8 @@ if [ "$(id -u)" != 0 ]; then
 	echo 'error: this target mounts file systems and makes namespaces; run it as root' >&2
 	exit 2
 fi
-missing=$(while read -r package; do
-	dpkg-query --show --showformat='${Status}' "$package" 2>/dev/null | grep -q ' installed$' || echo "$package"
-done <"$1")
-[ -n "$missing" ] || exit 0
+# What a package provides counts: installing Debian's npm would remove a nodejs that has its own.
+missing=$(dpkg-query --show --showformat='${db:Status-Status} ${Package} ${Provides}\n' | sed -n 's/^installed //p' | tr -s ', ' '\n' |
+	grep -vxF -f - "$1") || exit $(($? != 1))
 apt-get update
 echo "$missing" | DEBIAN_FRONTEND=noninteractive xargs apt-get install -y --no-install-recommends
