@@ -81,6 +81,9 @@ type Evidence struct {
 	EKCert    []byte   `json:"ek_cert,omitempty"`  // as read from NV, padding and all
 	EKChain   [][]byte `json:"ek_chain,omitempty"` // each index as read from NV
 	Secret    []byte   `json:"secret,omitempty"`   // what TPM2_ActivateCredential returned
+	// Plain goes with a high-range EK, and has a Hello of its own. It is for the TPM's
+	// uncertified P-256 EK, and counts instead if the broker knows that one better.
+	Plain *Evidence `json:"plain,omitempty"`
 }
 
 // Credential holds the arguments of TPM2_ActivateCredential, without their size fields.

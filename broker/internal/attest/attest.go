@@ -24,6 +24,8 @@ import (
 type Verifier struct {
 	Secret []byte
 	Roots  *x509.CertPool // the operator's vendor bundle, or nil
+	// Standing says how well an EK hash is known, and decides between a TPM's two EKs.
+	Standing func(ekHash string) int
 }
 
 // claim is parsed evidence.
@@ -66,6 +68,16 @@ func (v *Verifier) Credential(e *protocol.Evidence) (*protocol.Credential, error
 
 // Verify returns how much the evidence proves about key, and why it proves no more.
 func (v *Verifier) Verify(e *protocol.Evidence, key crypto.PublicKey, now time.Time) protocol.Attestation {
+	result := v.verify(e, key, now)
+	if e != nil && e.Plain != nil {
+		if plain := v.verify(e.Plain, key, now); result.EKHash == "" || v.Standing(plain.EKHash) > v.Standing(result.EKHash) {
+			return plain
+		}
+	}
+	return result
+}
+
+func (v *Verifier) verify(e *protocol.Evidence, key crypto.PublicKey, now time.Time) protocol.Attestation {
 	if e == nil {
 		return protocol.Attestation{Proof: protocol.ProofNone, Note: "the host sent no evidence"}
 	}

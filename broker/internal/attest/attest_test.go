@@ -17,15 +17,9 @@ import (
 
 	"fleetidentity/broker/internal/issuer"
 	"fleetidentity/internal/protocol"
+	"fleetidentity/simtest/must"
 	"fleetidentity/simtest/simtpm"
 )
-
-func must[T any](v T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return v
-}
 
 var (
 	verifier = &Verifier{Secret: []byte("secret")}
@@ -59,9 +53,9 @@ type machine struct {
 }
 
 func newMachine(t testing.TB, ek, key tpm2.TPMTPublic) (machine, func()) {
-	tpm := must(simtpm.New())
+	tpm := must.Get(simtpm.New())
 	create := func(template tpm2.TPMTPublic) *tpm2.CreatePrimaryResponse {
-		return must(tpm2.CreatePrimary{PrimaryHandle: tpm2.TPMRHEndorsement, InPublic: tpm2.New2B(template)}.Execute(tpm))
+		return must.Get(tpm2.CreatePrimary{PrimaryHandle: tpm2.TPMRHEndorsement, InPublic: tpm2.New2B(template)}.Execute(tpm))
 	}
 	return machine{tpm, create(ek), create(key)}, func() { tpm.Close() }
 }
@@ -70,7 +64,9 @@ func (m machine) evidence() *protocol.Evidence {
 	return &protocol.Evidence{KeyPublic: m.key.OutPublic.Bytes(), EKPublic: m.ek.OutPublic.Bytes()}
 }
 
-func (m machine) public() crypto.PublicKey { return must(tpm2.Pub(*must(m.key.OutPublic.Contents()))) }
+func (m machine) public() crypto.PublicKey {
+	return must.Get(tpm2.Pub(*must.Get(m.key.OutPublic.Contents())))
+}
 
 func (m machine) activate(c *protocol.Credential) ([]byte, error) {
 	out, err := tpm2.ActivateCredential{
@@ -97,13 +93,13 @@ func TestCredentialsAgreeWithGoTPMAndTheReferenceTPM(t *testing.T) {
 			m, done := newMachine(t, template, signing)
 			defer done()
 			e := m.evidence()
-			ours := must(verifier.Credential(e))
-			e.Secret = must(m.activate(ours))
+			ours := must.Get(verifier.Credential(e))
+			e.Secret = must.Get(m.activate(ours))
 			expect(t, verifier.Verify(e, m.public(), time.Now()), protocol.ProofUnknown, "no EK certificate")
 
-			id, seed, err := tpm2.CreateCredential(rand.Reader, must(tpm2.ImportEncapsulationKey(must(m.ek.OutPublic.Contents()))), m.key.Name.Buffer, e.Secret)
-			theirs := &protocol.Credential{IDObject: id, EncryptedSecret: must(seed, err)}
-			if !bytes.Equal(must(m.activate(theirs)), e.Secret) || len(id) != len(ours.IDObject) {
+			id, seed, err := tpm2.CreateCredential(rand.Reader, must.Get(tpm2.ImportEncapsulationKey(must.Get(m.ek.OutPublic.Contents()))), m.key.Name.Buffer, e.Secret)
+			theirs := &protocol.Credential{IDObject: id, EncryptedSecret: must.Get(seed, err)}
+			if !bytes.Equal(must.Get(m.activate(theirs)), e.Secret) || len(id) != len(ours.IDObject) {
 				t.Errorf("go-tpm's credential differs in shape: %x and %x", id, ours.IDObject)
 			}
 		})
@@ -117,11 +113,11 @@ func TestWhatFails(t *testing.T) {
 	m, done := newMachine(t, endorsement()["P-256"], signing)
 	defer done()
 	honest := m.evidence()
-	honest.Secret = must(m.activate(must(verifier.Credential(honest))))
+	honest.Secret = must.Get(m.activate(must.Get(verifier.Credential(honest))))
 
 	t.Run("a key from another TPM", func(t *testing.T) {
 		e := &protocol.Evidence{KeyPublic: foreign.KeyPublic, EKPublic: honest.EKPublic, Secret: honest.Secret}
-		if _, err := m.activate(must(verifier.Credential(e))); err == nil {
+		if _, err := m.activate(must.Get(verifier.Credential(e))); err == nil {
 			t.Error("the TPM activated a credential for a key that it lacks")
 		}
 		expect(t, verifier.Verify(e, foreignKey, time.Now()), protocol.ProofNone, "did not show")
@@ -158,8 +154,8 @@ func chain(t testing.TB) (ders [][]byte) {
 		if template.Subject.CommonName = name; parent == nil {
 			parent, key = template, parentKey
 		}
-		der := must(x509.CreateCertificate(rand.Reader, template, parent, key.Public(), parentKey))
-		parent, parentKey, ders = must(x509.ParseCertificate(der)), key, append([][]byte{der}, ders...)
+		der := must.Get(x509.CreateCertificate(rand.Reader, template, parent, key.Public(), parentKey))
+		parent, parentKey, ders = must.Get(x509.ParseCertificate(der)), key, append([][]byte{der}, ders...)
 	}
 	return ders
 }
@@ -167,8 +163,8 @@ func chain(t testing.TB) (ders [][]byte) {
 func TestAChainInNV(t *testing.T) {
 	ders := chain(t)
 	v := &Verifier{Roots: x509.NewCertPool()}
-	v.Roots.AddCert(must(x509.ParseCertificate(ders[2])))
-	ek, noise := must(x509.ParseCertificate(ders[0])).PublicKey.(publicKey), chain(t)[1]
+	v.Roots.AddCert(must.Get(x509.ParseCertificate(ders[2])))
+	ek, noise := must.Get(x509.ParseCertificate(ders[0])).PublicKey.(publicKey), chain(t)[1]
 	for name, indices := range map[string][][]byte{
 		"padded":       {append(slices.Clone(noise), 0xff, 0xff), append(slices.Clone(ders[1]), 0, 0)},
 		"concatenated": {slices.Concat(noise, ders[1])},
@@ -188,7 +184,7 @@ func TestCertificatesFromRealChips(t *testing.T) {
 	if dir == "" {
 		t.Skip("FLEET_REAL_DATA does not name a folder with real EK certificates")
 	}
-	v := &Verifier{Roots: must(LoadRoots([]string{filepath.Join(dir, "ca-STM_RSA_05I.pem"), filepath.Join(dir, "ca-nuvoton-2110-unsorted-rdn.der")}))}
+	v := &Verifier{Roots: must.Get(LoadRoots([]string{filepath.Join(dir, "ca-STM_RSA_05I.pem"), filepath.Join(dir, "ca-nuvoton-2110-unsorted-rdn.der")}))}
 	for _, c := range []struct {
 		file string
 		year int
@@ -199,9 +195,9 @@ func TestCertificatesFromRealChips(t *testing.T) {
 		{"ek-st33-p256.der", 2027, "unknown authority"},
 		{"ek-nuvoton-tpm12-padded.der", 2027, "TPM 1.2"},
 	} {
-		e := &protocol.Evidence{EKCert: must(os.ReadFile(filepath.Join(dir, c.file)))}
+		e := &protocol.Evidence{EKCert: must.Get(os.ReadFile(filepath.Join(dir, c.file)))}
 		cert, _, err := nextCertificate(e.EKCert)
-		ek, _ := must(cert, err).PublicKey.(publicKey)
+		ek, _ := must.Get(cert, err).PublicKey.(publicKey)
 		got, err := v.vendor(e, ek, time.Date(c.year, 1, 1, 0, 0, 0, 0, time.UTC))
 		if got = "verified by " + got; err != nil {
 			got = err.Error()
@@ -224,7 +220,7 @@ func FuzzPublicArea(f *testing.F) {
 		if _, err := verifier.Credential(e); err != nil {
 			return
 		}
-		ours := must(parsePublic(key)).key
+		ours := must.Get(parsePublic(key)).key
 		if got := verifier.Verify(e, ours, time.Now()); got.Proof != protocol.ProofNone {
 			t.Fatalf("proved without the secret: %+v", got)
 		}
@@ -240,8 +236,8 @@ func FuzzEKCertificate(f *testing.F) {
 	ders := chain(f)
 	f.Add(append(slices.Clone(ders[0]), 0xff), ders[1])
 	v := &Verifier{Roots: x509.NewCertPool()}
-	v.Roots.AddCert(must(x509.ParseCertificate(chain(f)[2])))
-	ek := must(x509.ParseCertificate(ders[0])).PublicKey.(publicKey)
+	v.Roots.AddCert(must.Get(x509.ParseCertificate(chain(f)[2])))
+	ek := must.Get(x509.ParseCertificate(ders[0])).PublicKey.(publicKey)
 	f.Fuzz(func(t *testing.T, cert, nv []byte) {
 		claimed := ek
 		if parsed, _, err := nextCertificate(cert); err == nil && parsed.PublicKey != nil {

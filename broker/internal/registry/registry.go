@@ -86,6 +86,7 @@ func Open(opts Options) (*Registry, error) {
 		queue: queue{waiting: map[string]*request{}, claims: map[string]*request{}},
 	}
 	r.idle, r.crl.lists = sync.NewCond(&r.mu), map[string]*x509.RevocationList{}
+	r.Verifier.Standing = r.ekStanding
 	if err := r.load(); err != nil {
 		j.Close()
 		return nil, err

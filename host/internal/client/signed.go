@@ -22,6 +22,8 @@ type Proof struct {
 	Evidence *protocol.Evidence
 	// Activate returns the credential's secret, or nil to go on unproved.
 	Activate func(*protocol.Credential) ([]byte, error)
+	// Plain is the proof of Evidence.Plain, if there is one.
+	Plain *Proof
 }
 
 // CheckIn sends in, signed by key. proof is for the next key of a rotation, and may be nil.
@@ -79,6 +81,11 @@ func (c *Client) exchange(ctx context.Context, route string, key crypto.Signer, 
 
 func (c *Client) hello(ctx context.Context, proof *Proof) (challenge []byte, err error) {
 	var hello protocol.Hello
+	if proof != nil && proof.Plain != nil {
+		if _, err := c.hello(ctx, proof.Plain); err != nil {
+			return nil, err
+		}
+	}
 	if proof != nil {
 		// The certificates are needed only once the proof is complete.
 		hello.Evidence = &protocol.Evidence{KeyPublic: proof.Evidence.KeyPublic, EKPublic: proof.Evidence.EKPublic}

@@ -146,10 +146,19 @@ func (r *run) proof(key *tpm.Key) (*client.Proof, error) {
 			return nil, unlessNoEK(err)
 		}
 	}
-	return &client.Proof{Evidence: r.ek.Evidence(key), Activate: func(c *protocol.Credential) ([]byte, error) {
-		secret, err := r.ek.Activate(key, c)
+	return proofBy(r.ek, key), nil
+}
+
+func proofBy(ek *tpm.EK, key *tpm.Key) *client.Proof {
+	proof := &client.Proof{Evidence: ek.Evidence(key), Activate: func(c *protocol.Credential) ([]byte, error) {
+		secret, err := ek.Activate(key, c)
 		return secret, unlessNoEK(err)
-	}}, nil
+	}}
+	if ek.Plain != nil {
+		proof.Plain = proofBy(ek.Plain, key)
+		proof.Evidence.Plain = proof.Plain.Evidence
+	}
+	return proof
 }
 
 func unlessNoEK(err error) error {

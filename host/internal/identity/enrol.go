@@ -11,6 +11,7 @@ import (
 	"errors"
 	"time"
 
+	"fleetidentity/host/internal/client"
 	"fleetidentity/host/internal/tpm"
 	"fleetidentity/internal/fingerprint"
 	"fleetidentity/internal/protocol"
@@ -74,12 +75,15 @@ func (r *run) reenrol(ctx context.Context, old, next *tpm.Key) error {
 
 // reserve makes sure of room for the certificate before a person is asked for anything.
 func (r *run) reserve() error {
-	return cmp.Or(r.Identity.contents.Foreign, r.TPM.Do(func(s *tpm.Session) error {
+	if err := r.Identity.contents.Foreign; err != nil {
+		return err
+	}
+	return r.TPM.Do(func(s *tpm.Session) error {
 		if err := s.Reserve(tpm.Backup); err != nil {
 			return err
 		}
 		return s.Reserve(tpm.Main)
-	}))
+	})
 }
 
 // ceremony makes one request and sees it to its end. It returns nil once the
@@ -88,13 +92,7 @@ func (r *run) reserve() error {
 func (r *run) ceremony(ctx context.Context, key *tpm.Key, order *protocol.OrderProof, waiting string) ([]byte, error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	in := protocol.EnrolRequest{Order: order}
-	var changes <-chan protocol.Context
-	if r.Describe != nil {
-		changes = r.Describe(ctx)
-		in.Context = <-changes
-	}
-	answer, err := r.request(ctx, key, in)
+	answer, changes, err := r.request(ctx, key, order)
 	if err != nil || answer.Status == protocol.StatusApproved {
 		return nil, err
 	}
@@ -145,19 +143,34 @@ func (r *run) await(ctx context.Context, id string, changes <-chan protocol.Cont
 	}
 }
 
-func (r *run) request(ctx context.Context, key *tpm.Key, in protocol.EnrolRequest) (*protocol.EnrolAnswer, error) {
+// request also returns the channel on which the machine's context changes.
+func (r *run) request(ctx context.Context, key *tpm.Key, order *protocol.OrderProof) (_ *protocol.EnrolAnswer, changes <-chan protocol.Context, _ error) {
+	in := protocol.EnrolRequest{Order: order}
+	// While the TPM works, the machine is described and the connection is made.
+	reached := make(chan error)
+	go func() {
+		if r.Describe != nil {
+			changes = r.Describe(ctx)
+			in.Context = <-changes
+		}
+		if r.Broker.Time().IsZero() {
+			reached <- r.Broker.Ping(ctx)
+		}
+		close(reached)
+	}()
+	// Every request carries the proof, because a broker that restarts forgets its queue.
+	var proof *client.Proof
 	csr, err := r.csr(key)
-	if err != nil {
-		return nil, err
+	if err == nil {
+		proof, err = r.proof(key)
+	}
+	if err := cmp.Or(err, <-reached); err != nil {
+		return nil, nil, err
 	}
 	in.CSR = string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE REQUEST", Bytes: csr}))
-	// Every request carries the proof, because a broker that restarts forgets its queue.
-	proof, err := r.proof(key)
-	if err != nil {
-		return nil, err
-	}
 	if proof != nil {
 		in.Context.EKHash = r.ek.Hash
 	}
-	return r.Broker.Request(ctx, key, in, proof)
+	answer, err := r.Broker.Request(ctx, key, in, proof)
+	return answer, changes, err
 }

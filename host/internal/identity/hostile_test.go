@@ -27,6 +27,7 @@ import (
 	"fleetidentity/host/internal/identity"
 	"fleetidentity/internal/protocol"
 	"fleetidentity/internal/trust"
+	"fleetidentity/simtest/must"
 )
 
 // message is one exchange as a proxy that ends TLS sees it.
@@ -41,14 +42,14 @@ func (r *rig) proxy(route string, edit func(*message)) {
 	r.network = func(req *http.Request, next http.RoundTripper) (*http.Response, error) {
 		m := &message{req: req}
 		if req.Body != nil {
-			m.asked = must(io.ReadAll(req.Body))
+			m.asked = must.Get(io.ReadAll(req.Body))
 			req.Body = io.NopCloser(bytes.NewReader(m.asked))
 		}
 		var err error
 		if m.resp, err = next.RoundTrip(req); err != nil {
 			return nil, err
 		}
-		m.answer = must(io.ReadAll(m.resp.Body))
+		m.answer = must.Get(io.ReadAll(m.resp.Body))
 		if strings.HasPrefix(req.URL.Path, route) && (req.Method == http.MethodGet || req.Header.Get(protocol.HeaderSignature) != "") {
 			edit(m)
 		}
@@ -57,28 +58,21 @@ func (r *rig) proxy(route string, edit func(*message)) {
 	}
 }
 
-func must[T any](v T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return v
-}
-
 // issue has the fleet's own CA sign anything.
 func (r *rig) issue(key any, usage x509.ExtKeyUsage, uri string, from time.Time) []byte {
 	folder := filepath.Join(r.broker.Dir, "ca", "1")
-	ca := must(tls.LoadX509KeyPair(filepath.Join(folder, "chain.pem"), filepath.Join(folder, "key.pem")))
+	ca := must.Get(tls.LoadX509KeyPair(filepath.Join(folder, "chain.pem"), filepath.Join(folder, "key.pem")))
 	template := &x509.Certificate{
-		NotBefore: from, NotAfter: from.Add(30 * day), ExtKeyUsage: []x509.ExtKeyUsage{usage}, URIs: []*url.URL{must(url.Parse(uri))},
+		NotBefore: from, NotAfter: from.Add(30 * day), ExtKeyUsage: []x509.ExtKeyUsage{usage}, URIs: []*url.URL{must.Get(url.Parse(uri))},
 	}
-	return must(x509.CreateCertificate(rand.Reader, template, ca.Leaf, key, ca.PrivateKey))
+	return must.Get(x509.CreateCertificate(rand.Reader, template, ca.Leaf, key, ca.PrivateKey))
 }
 
 // sign replaces the signature of an answer with one by a new certificate of the fleet's CA.
 func (r *rig) sign(m *message, usage x509.ExtKeyUsage, uri string, from time.Time) {
-	key := must(ecdsa.GenerateKey(elliptic.P256(), rand.Reader))
+	key := must.Get(ecdsa.GenerateKey(elliptic.P256(), rand.Reader))
 	stamp := from.Add(time.Minute).UTC().Format(time.RFC3339)
-	signature := must(ecdsa.SignASN1(rand.Reader, key, protocol.AnswerDigest(m.asked, stamp, m.answer)))
+	signature := must.Get(ecdsa.SignASN1(rand.Reader, key, protocol.AnswerDigest(m.asked, stamp, m.answer)))
 	m.resp.Header.Set(protocol.HeaderTime, stamp)
 	m.resp.Header.Set(protocol.HeaderSigner, base64.StdEncoding.EncodeToString(r.issue(key.Public(), usage, uri, from)))
 	m.resp.Header.Set(protocol.HeaderSignature, base64.StdEncoding.EncodeToString(signature))
@@ -99,7 +93,7 @@ func TestForgedAnswersChangeNothing(t *testing.T) {
 	r.floor = now.Add(-day) // the image was built after the first certificates expired
 
 	order := func(m *message) {
-		m.answer = must(json.Marshal(protocol.CheckInAnswer{HostID: r.hostID, Reenrol: &protocol.Order{ID: "forged"}}))
+		m.answer = must.Get(json.Marshal(protocol.CheckInAnswer{HostID: r.hostID, Reenrol: &protocol.Order{ID: "forged"}}))
 	}
 	for name, edit := range map[string]func(*message){
 		"replayed":     func(m *message) { m.resp.Header, m.answer = recorded.resp.Header, recorded.answer },
@@ -154,7 +148,7 @@ func TestBadCertificateIsNotWrittenEvenFromTheBroker(t *testing.T) {
 		"another CA":   stranger.issue(key, x509.ExtKeyUsageClientAuth, own, now),
 	} {
 		r.proxy(protocol.RouteRenew, func(m *message) {
-			m.answer = must(json.Marshal(protocol.CheckInAnswer{Certificate: der}))
+			m.answer = must.Get(json.Marshal(protocol.CheckInAnswer{Certificate: der}))
 			r.sign(m, x509.ExtKeyUsageServerAuth, trust.BrokerURI, now)
 		})
 		r.chip.Log = nil
@@ -177,7 +171,7 @@ func TestForgedStatusIsOnlyAHint(t *testing.T) {
 				return next.RoundTrip(req)
 			}
 			told = true
-			body := must(json.Marshal(protocol.Status{Status: protocol.StatusApproved, Cert: string(trust.EncodePEM(cert()))}))
+			body := must.Get(json.Marshal(protocol.Status{Status: protocol.StatusApproved, Cert: string(trust.EncodePEM(cert()))}))
 			return &http.Response{StatusCode: http.StatusOK, Body: io.NopCloser(bytes.NewReader(body))}, nil
 		}
 	}
@@ -187,7 +181,7 @@ func TestForgedStatusIsOnlyAHint(t *testing.T) {
 	// Not even a good certificate for the new key costs the old key its place.
 	r.act(protocol.ActReenrol)
 	lie(func() []byte {
-		return r.issue(must(r.tpm().Read()).Keys[1].Public(), x509.ExtKeyUsageClientAuth, trust.HostURIPrefix+r.hostID, time.Now())
+		return r.issue(must.Get(r.tpm().Read()).Keys[1].Public(), x509.ExtKeyUsageClientAuth, trust.HostURIPrefix+r.hostID, time.Now())
 	})
 	r.sync(timer)
 	r.healthy()

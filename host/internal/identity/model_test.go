@@ -17,6 +17,7 @@ import (
 	"fleetidentity/host/internal/tpm"
 	"fleetidentity/host/internal/tpm/tpmtest"
 	"fleetidentity/internal/protocol"
+	"fleetidentity/simtest/must"
 )
 
 var seeds = flag.Int("seeds", 6, "how many histories TestModel lives through")
@@ -135,7 +136,7 @@ func (m *model) run() {
 	if goal.LinkInUse && goal.Accepted == "" && m.approvals == approvals && now.Key != record.Key {
 		m.Fatal("a receipt went before the link had accepted the key")
 	}
-	for _, key := range must(m.tpm().Read()).Keys {
+	for _, key := range must.Get(m.tpm().Read()).Keys {
 		if key != nil && !m.keys[key.ID()] && !ordered && (record.Rotation == nil || record.Rotation.State != protocol.RotationRequested && record.Rotation.State != protocol.RotationIssued) {
 			m.Fatal("a new key, with no order")
 		}
@@ -147,7 +148,7 @@ func (m *model) holdRules() {
 	var hosts []protocol.Host
 	m.ok(m.broker.Admin(protocol.AdminHosts, nil, &hosts))
 	equal(m, "hosts", len(hosts), 1)
-	keys := must(m.tpm().Read()).Keys
+	keys := must.Get(m.tpm().Read()).Keys
 	if hosts[0].Key != keys[0].ID() && hosts[0].Key != keys[1].ID() {
 		m.Fatal("the key that the broker knows is not in the TPM")
 	}

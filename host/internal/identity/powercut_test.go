@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"sync/atomic"
 	"testing"
 
 	"fleetidentity/host/internal/identity"
@@ -32,19 +33,19 @@ var (
 
 // strike runs f with a fault at its nth chance, from 0, and reports whether there was one.
 func (r *rig) strike(kind fault, n int, f func()) (struck bool) {
-	var off bool
+	var off atomic.Bool // a request can be under way beside a TPM command
 	due := func() bool {
 		n--
 		struck = struck || n == -1
 		return n == -1
 	}
 	cut := func() {
-		off = true
+		off.Store(true)
 		r.cancel()
 	}
 	r.chip.Hook = func(c tpmtest.Command, run func() ([]byte, error)) ([]byte, error) {
 		switch {
-		case off:
+		case off.Load():
 		case kind == cutBefore && due():
 			cut()
 		case kind == cutAfter && due():
@@ -60,7 +61,7 @@ func (r *rig) strike(kind fault, n int, f func()) (struck bool) {
 		return nil, errCut
 	}
 	r.network = func(req *http.Request, next http.RoundTripper) (*http.Response, error) {
-		if off || kind == dropRequest && due() {
+		if off.Load() || kind == dropRequest && due() {
 			return nil, errCut
 		}
 		resp, err := next.RoundTrip(req)

@@ -20,6 +20,7 @@ import (
 	"fleetidentity/host/internal/tpm/tpmtest"
 	"fleetidentity/internal/protocol"
 	"fleetidentity/internal/trust"
+	"fleetidentity/simtest/must"
 )
 
 func onSwtpm(t *testing.T, s *tpmtest.Swtpm, opts brokertest.Options) *rig {
@@ -101,7 +102,7 @@ func TestRealToolsReadTheLayout(t *testing.T) {
 	}
 	spki := filepath.Join(s.Dir, "spki")
 	described := tool(t, s, "tpm2_readpublic", "-c", "0x81000100", "-f", "der", "-o", spki)
-	equal(t, "key", bytes.Equal(must(os.ReadFile(spki)), pair.Key.SPKI()), true)
+	equal(t, "key", bytes.Equal(must.Get(os.ReadFile(spki)), pair.Key.SPKI()), true)
 	equal(t, "attributes", bytes.Contains(described, []byte("fixedtpm|fixedparent|sensitivedataorigin|userwithauth|noda|sign")), true)
 	equal(t, "objects left loaded", len(r.chip.Loaded()), 0)
 }
@@ -114,7 +115,7 @@ func manufacture(t *testing.T, s *tpmtest.Swtpm) (roots []string) {
 		"localca.conf": "statedir = @\nsigningkey = @/signkey.pem\nissuercert = @/issuercert.pem\ncertserial = @/certserial\n",
 		"options":      "--platform-manufacturer Test\n--platform-version 1\n--platform-model Test\n",
 	} {
-		text = strings.ReplaceAll(strings.Replace(text, "swtpm_localca", must(exec.LookPath("swtpm_localca")), 1), "@", ca)
+		text = strings.ReplaceAll(strings.Replace(text, "swtpm_localca", must.Get(exec.LookPath("swtpm_localca")), 1), "@", ca)
 		if err := os.WriteFile(filepath.Join(ca, name), []byte(text), 0o600); err != nil {
 			t.Fatal(err)
 		}
@@ -125,7 +126,7 @@ func manufacture(t *testing.T, s *tpmtest.Swtpm) (roots []string) {
 
 func TestRealAttestation(t *testing.T) {
 	rotateAndWipe := func(r *rig, kind string, want protocol.Proof) {
-		ek := must(r.tpm().EK())
+		ek := must.Get(r.tpm().EK())
 		equal(r, "EK", ek.Kind, kind)
 		old := r.enrol().Key.ID()
 		proved := r.record().Attestation
@@ -148,7 +149,7 @@ func TestRealAttestation(t *testing.T) {
 		s := tpmtest.NewSwtpm(t)
 		chain := manufacture(t, s)
 		r := onSwtpm(t, s, brokertest.Options{EKRoots: chain[:1]})
-		r.chip.Define(0x01C00100, must(trust.DecodePEM(must(os.ReadFile(chain[1]))))[0].Raw, "")
+		r.chip.Define(0x01C00100, must.Get(trust.DecodePEM(must.Get(os.ReadFile(chain[1]))))[0].Raw, "")
 		rotateAndWipe(r, "RSA-2048", protocol.ProofVendor)
 	})
 	t.Run("ECC, invited", func(t *testing.T) {
@@ -157,7 +158,7 @@ func TestRealAttestation(t *testing.T) {
 		// The hash is the one that other tools find.
 		spki := filepath.Join(s.Dir, "ek")
 		tool(t, s, "tpm2_createek", "-G", "ecc", "-c", filepath.Join(s.Dir, "ctx"), "-f", "der", "-u", spki)
-		hash := fmt.Sprintf("%x", sha256.Sum256(must(os.ReadFile(spki))))
+		hash := fmt.Sprintf("%x", sha256.Sum256(must.Get(os.ReadFile(spki))))
 		r.ok(r.broker.Admin(protocol.AdminInvite, protocol.Invite{Invitations: []protocol.Invitation{{EKHash: hash}}}, nil))
 		rotateAndWipe(r, "P-256", protocol.ProofInvited)
 	})

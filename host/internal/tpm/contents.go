@@ -48,7 +48,7 @@ func (c Contents) Equal(other Contents) bool {
 }
 
 // Read changes nothing, and needs no owner password. On an enrolled host it takes
-// six commands, if a certificate fits the TPM's NV buffer.
+// six commands, if there is no such password and a certificate fits the TPM's NV buffer.
 func (s *Session) Read() (Contents, error) {
 	var c Contents
 	parent, err := s.parent()

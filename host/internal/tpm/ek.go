@@ -2,182 +2,136 @@ package tpm
 
 import (
 	"bytes"
-	"crypto"
 	"crypto/sha256"
 	"crypto/x509"
-	"encoding/binary"
 	"encoding/hex"
+	"errors"
 	"fmt"
 	"slices"
 
 	"github.com/google/go-tpm/tpm2"
-
-	"fleetidentity/internal/protocol"
-)
-
-// From the TCG EK Credential Profile and the TCG handle registry.
-const (
-	rsaCertificateIndex = 0x01C00002
-	eccCertificateIndex = 0x01C0000A
-	firstChainIndex     = 0x01C00100
-	lastChainIndex      = 0x01C001FF
-	rsaEKHandle         = 0x81010001
-	eccEKHandle         = 0x81010002
-
-	// maxChain keeps the evidence well inside protocol.MaxBody.
-	maxChain = 16 << 10
-	// maxCredential is twice what an RSA-2048 EK needs, and fits any TPM's command buffer.
-	maxCredential = 768
 )
 
 // EK is the TPM's endorsement key. Nothing about it is stored by us.
 type EK struct {
 	Hash        string // SHA-256 of its PKIX form, in hex
-	Kind        string // "RSA-2048" or "P-256"
+	Kind        string // such as "RSA-2048" or "P-256"
 	Certificate []byte // as read from NV; nil if there is none or it cannot be read
 	Chain       [][]byte
+	// Plain is set beside a high-range EK. It is the P-256 EK with no certificate,
+	// by which a list or the broker may know this machine.
+	Plain *EK
 
-	tpm    *TPM
-	area   []byte
-	name   []byte
-	handle tpm2.TPMHandle // if it is persistent
+	tpm      *TPM
+	mould    mould
+	template tpm2.TPM2BPublic
+	object   *object
+	handle   tpm2.TPMHandle // if it is persistent
 	// Otherwise it is loaded from saved: making an RSA key again would take a chip seconds.
-	saved    []byte // TPMS_CONTEXT
-	template tpm2.TPMTPublic
+	saved []byte // TPMS_CONTEXT
 }
 
-// EK picks the same key every time: the RSA one if NV has a certificate for it,
-// well formed or not, else the P-256 one. A TPM that refuses gives [ErrNoEK].
-func (t *TPM) EK() (*EK, error) {
-	ek := &EK{tpm: t, Kind: "P-256", template: tpm2.ECCEKTemplate}
-	if err := t.Do(ek.read); err != nil {
+// EK picks the same key every time: the first of the low range for which NV has a
+// certificate, well formed or not; else the first of the high range that its
+// certificate names; else the P-256 one. A TPM that refuses gives [ErrNoEK].
+func (t *TPM) EK() (ek *EK, err error) {
+	if err := t.Do(func(s *Session) error {
+		ek, err = s.chooseEK()
+		return err
+	}); err != nil {
 		return nil, err
 	}
 	return ek, nil
 }
 
-func (ek *EK) read(s *Session) error {
+func (s *Session) chooseEK() (*EK, error) {
 	if err := s.sweep(); err != nil {
-		return err
+		return nil, err
 	}
-	indices, err := s.handles(rsaCertificateIndex)
+	indices, err := s.handles(lowRange[0].index)
+	if err != nil {
+		return nil, err
+	}
+	nv := vendorNV{s, indices}
+	for _, p := range lowRange {
+		if index, err := nv.index(p.index); err != nil {
+			return nil, err
+		} else if index.has(nvWritten) {
+			return nv.certifiedEK(p)
+		}
+	}
+	plain := &EK{tpm: s.tpm, Kind: plainProfile.kind}
+	plain.mould, plain.template = plainProfile.template(nil, nil)
+	if err := plain.derive(s); err != nil {
+		return nil, err
+	}
+	for _, p := range highRange {
+		if !slices.Contains(indices, p.index) {
+			continue
+		}
+		switch ek, err := nv.certifiedEK(p); {
+		case err == nil && ek.certifies(ek.object):
+			ek.Plain = plain
+			return ek, nil
+		case err != nil && !errors.Is(err, ErrNoEK):
+			return nil, err
+		}
+	}
+	return plain, nil
+}
+
+// certifiedEK finds the key that p's certificate should be for.
+func (nv vendorNV) certifiedEK(p profile) (*EK, error) {
+	ek := &EK{tpm: nv.tpm, Kind: p.kind}
+	var nonce, template []byte
+	parts := []*[]byte{&ek.Certificate, &nonce, &template} // in consecutive indices
+	if p.index >= firstHighIndex {
+		parts = []*[]byte{&ek.Certificate, &template}
+	}
+	var err error
+	for i, part := range parts {
+		if *part, err = nv.read(p.index + tpm2.TPMHandle(i)); err != nil {
+			return nil, err
+		}
+	}
+	if ek.Chain, err = nv.chain(); err != nil {
+		return nil, err
+	}
+	ek.mould, ek.template = p.template(template, nonce)
+	return ek, ek.locate(nv.Session)
+}
+
+// locate prefers a persisted copy. Any owner can store any key at those handles,
+// and clearing the TPM removes it, so it is only a short cut to the certified key.
+func (ek *EK) locate(s *Session) error {
+	handles, err := s.handles(firstEKHandle)
 	if err != nil {
 		return err
 	}
-	for _, index := range []tpm2.TPMHandle{rsaCertificateIndex, eccCertificateIndex} {
-		if !slices.Contains(indices, index) {
-			continue
+	for _, handle := range handles {
+		if handle > lastEKHandle {
+			break
 		}
-		public, err := s.index(index)
+		o, err := s.object(handle)
 		if err != nil {
 			return err
 		}
-		if public != nil && public.Attributes.Written {
-			return ek.readCertified(s, index, indices)
-		}
-	}
-	return ek.derive(s)
-}
-
-// readCertified finds the key of the certificate at index.
-func (ek *EK) readCertified(s *Session, index tpm2.TPMHandle, indices []tpm2.TPMHandle) error {
-	persisted := tpm2.TPMHandle(eccEKHandle)
-	if index == rsaCertificateIndex {
-		persisted, ek.template, ek.Kind = rsaEKHandle, tpm2.RSAEKTemplate, "RSA-2048"
-	}
-	if err := ek.readCertificates(s, index, indices); err != nil {
-		return err
-	}
-	if err := ek.readTemplate(s, index, indices); err != nil {
-		return err
-	}
-	o, err := s.object(persisted)
-	if err != nil {
-		return err
-	}
-	// Any owner can store any key at that handle, and clearing the TPM removes it. So it
-	// is only a short cut to the certified key, which is found without parsing the certificate.
-	if m := mouldOf(ek.template); o != nil && m.made(o) {
-		if key, _ := m.unique(o); bytes.Contains(ek.Certificate, key) {
-			ek.handle = persisted
+		if o != nil && ek.certifies(o) {
+			ek.handle = handle
 			return ek.describe(o)
 		}
 	}
 	return ek.derive(s)
 }
 
-// readTemplate applies the template and the nonce that a vendor may have left in
-// the indices after the certificate's (EK Credential Profile, "Low Range").
-func (ek *EK) readTemplate(s *Session, certificate tpm2.TPMHandle, indices []tpm2.TPMHandle) (err error) {
-	var nonce, template []byte
-	for i, data := range []*[]byte{&nonce, &template} {
-		if index := certificate + 1 + tpm2.TPMHandle(i); slices.Contains(indices, index) {
-			if *data, err = s.vendorIndex(index); err != nil {
-				return err
-			}
-		}
-	}
-	if vendors, err := tpm2.Unmarshal[tpm2.TPMTPublic](template); err == nil && vendors.Type == ek.template.Type {
-		ek.template = *vendors
-	}
-	padded := func(size int) []byte { return append(nonce, make([]byte, size)...)[:size] }
-	switch {
-	case nonce == nil:
-	case ek.template.Type == tpm2.TPMAlgRSA:
-		ek.template.Unique = tpm2.NewTPMUPublicID(tpm2.TPMAlgRSA, &tpm2.TPM2BPublicKeyRSA{Buffer: padded(256)})
-	default:
-		ek.template.Unique = tpm2.NewTPMUPublicID(tpm2.TPMAlgECC, &tpm2.TPMSECCPoint{
-			X: tpm2.TPM2BECCParameter{Buffer: padded(32)}, Y: tpm2.TPM2BECCParameter{Buffer: make([]byte, 32)},
-		})
-	}
-	return nil
-}
-
-func (ek *EK) readCertificates(s *Session, index tpm2.TPMHandle, indices []tpm2.TPMHandle) (err error) {
-	if ek.Certificate, err = s.vendorIndex(index); err != nil {
-		return err
-	}
-	total := 0
-	for _, index := range indices {
-		if index < firstChainIndex || index > lastChainIndex {
-			continue
-		}
-		data, err := s.vendorIndex(index)
-		if total += len(data); err != nil || total > maxChain {
-			return err
-		}
-		if data != nil {
-			ek.Chain = append(ek.Chain, data)
-		}
-	}
-	return nil
-}
-
-// vendorIndex returns all of an index, or nil if the TPM will not give it.
-func (s *Session) vendorIndex(index tpm2.TPMHandle) ([]byte, error) {
-	public, err := s.index(index)
-	if public == nil {
-		return nil, err
-	}
-	chunk, err := s.chunk()
-	if err != nil {
-		return nil, err
-	}
-	auth, password := index, []byte(nil)
-	if !public.Attributes.AuthRead || !public.Attributes.NoDA && public.Attributes.OwnerRead {
-		// Without the password's file the empty one is tried, and refused.
-		auth = tpm2.TPMRHOwner
-		password, _ = s.tpm.ownerPassword()
-	}
-	data, err := s.readIndex(auth, index, password, nil, int(public.DataSize), chunk)
-	if refused(err) {
-		return nil, nil
-	}
-	return data, explain("reading the EK certificate", err)
+// certifies does not parse the certificate, which real chips have malformed.
+func (ek *EK) certifies(o *object) bool {
+	key, _ := ek.mould.unique(o)
+	return ek.mould.made(o) && bytes.Contains(ek.Certificate, key)
 }
 
 func (ek *EK) derive(s *Session) (err error) {
-	rsp, err := tpm2.CreatePrimary{PrimaryHandle: open(tpm2.TPMRHEndorsement), InPublic: tpm2.New2B(ek.template)}.Execute(s.wire)
+	rsp, err := tpm2.CreatePrimary{PrimaryHandle: open(tpm2.TPMRHEndorsement), InPublic: ek.template}.Execute(s.wire)
 	if err != nil {
 		return explainEK("making it", err)
 	}
@@ -188,26 +142,26 @@ func (ek *EK) derive(s *Session) (err error) {
 	return ek.describe(&object{area: rsp.OutPublic.Bytes(), name: rsp.Name.Buffer})
 }
 
-func (ek *EK) publicKey(o *object) (crypto.PublicKey, error) {
-	if ek.template.Type == tpm2.TPMAlgECC {
-		return p256Key(mouldOf(ek.template).unique(o))
-	}
-	area, err := tpm2.Unmarshal[tpm2.TPMTPublic](o.area)
-	if err != nil {
-		return nil, err
-	}
-	return tpm2.Pub(*area)
-}
-
 func (ek *EK) describe(o *object) error {
-	public, err := ek.publicKey(o)
+	spki, err := pkix(o.area)
 	if err != nil {
 		return fmt.Errorf("%w (%w)", ErrNoEK, err)
 	}
-	spki, err := x509.MarshalPKIXPublicKey(public)
 	sum := sha256.Sum256(spki)
-	ek.Hash, ek.area, ek.name = hex.EncodeToString(sum[:]), o.area, o.name
-	return err
+	ek.Hash, ek.object = hex.EncodeToString(sum[:]), o
+	return nil
+}
+
+func pkix(area []byte) ([]byte, error) {
+	parsed, err := tpm2.Unmarshal[tpm2.TPMTPublic](area)
+	if err != nil {
+		return nil, err
+	}
+	public, err := tpm2.Pub(*parsed)
+	if err != nil {
+		return nil, err
+	}
+	return x509.MarshalPKIXPublicKey(public)
 }
 
 func explainEK(doing string, err error) error {
@@ -215,84 +169,4 @@ func explainEK(doing string, err error) error {
 		return fmt.Errorf("%w: remove the endorsement password, or enable the endorsement hierarchy in the firmware setup (%s: %s)", ErrNoEK, doing, err.Error())
 	}
 	return explain("using the EK", err)
-}
-
-// Evidence claims that k is in the TPM of this EK. [EK.Activate] proves it.
-func (ek *EK) Evidence(k *Key) *protocol.Evidence {
-	return &protocol.Evidence{KeyPublic: k.area, EKPublic: ek.area, EKCert: ek.Certificate, EKChain: ek.Chain}
-}
-
-// Activate returns the secret of a credential, which a TPM releases only if it
-// holds both this EK and k.
-func (ek *EK) Activate(k *Key, credential *protocol.Credential) (secret []byte, err error) {
-	// A credential is not signed, and one that the driver refuses would look like a broken TPM.
-	if size := len(credential.IDObject) + len(credential.EncryptedSecret); size > maxCredential {
-		return nil, fmt.Errorf("%w: the broker's credential of %d bytes is too long", ErrNoEK, size)
-	}
-	err = ek.tpm.Do(func(s *Session) (err error) {
-		slot, err := s.find(k)
-		if err != nil {
-			return err
-		}
-		handle := ek.handle
-		if handle == 0 {
-			if handle, err = ek.load(s); err != nil {
-				return err
-			}
-			defer s.release(handle, &err)
-		}
-		secret, err = s.activate(named(s.handle(slot), k.name), named(handle, ek.name), credential)
-		return err
-	})
-	return secret, err
-}
-
-func (ek *EK) load(s *Session) (tpm2.TPMHandle, error) {
-	answer, err := s.raw(tpm2.TPMSTNoSessions, tpm2.TPMCCContextLoad, ek.saved)
-	if refused(err) { // the TPM was reset since
-		if err := ek.derive(s); err != nil {
-			return 0, err
-		}
-		answer, err = s.raw(tpm2.TPMSTNoSessions, tpm2.TPMCCContextLoad, ek.saved)
-	}
-	if err == nil && len(answer) < 4 {
-		err = errIncomplete
-	}
-	if err != nil {
-		return 0, explainEK("loading it", err)
-	}
-	return tpm2.TPMHandle(binary.BigEndian.Uint32(answer)), nil
-}
-
-func (s *Session) activate(key, ek tpm2.AuthHandle, credential *protocol.Credential) (secret []byte, err error) {
-	policy, _, err := tpm2.PolicySession(s.wire, tpm2.TPMAlgSHA256, 16)
-	if err != nil {
-		return nil, explainEK("starting a session", err)
-	}
-	defer s.release(policy.Handle(), &err)
-	_, err = tpm2.PolicySecret{AuthHandle: open(tpm2.TPMRHEndorsement), PolicySession: policy.Handle(), NonceTPM: policy.NonceTPM()}.Execute(s.wire)
-	if err != nil {
-		return nil, explainEK("authorising it", err)
-	}
-	ek.Auth = policy
-	rsp, err := tpm2.ActivateCredential{
-		ActivateHandle: key,
-		KeyHandle:      ek,
-		CredentialBlob: tpm2.TPM2BIDObject{Buffer: credential.IDObject},
-		Secret:         tpm2.TPM2BEncryptedSecret{Buffer: credential.EncryptedSecret},
-	}.Execute(s.wire)
-	if refused(err) {
-		return nil, fmt.Errorf("%w: it refuses the broker's credential (%s)", ErrNoEK, err.Error())
-	}
-	if err != nil {
-		return nil, explain("activating a credential", err)
-	}
-	return rsp.CertInfo.Buffer, nil
-}
-
-// named is open with the true name, which a policy session hashes.
-func named(handle tpm2.TPMHandle, name []byte) tpm2.AuthHandle {
-	h := open(handle)
-	h.Name.Buffer = name
-	return h
 }

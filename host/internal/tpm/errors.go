@@ -52,10 +52,17 @@ func explain(doing string, err error) error {
 
 // explainOwner is explain for a command that the owner authorises.
 func explainOwner(doing string, err error) error {
-	if errors.Is(err, tpm2.TPMRCBadAuth) || errors.Is(err, tpm2.TPMRCAuthFail) {
+	if wrongPassword(err) {
 		return fmt.Errorf("%w (%s)", ErrOwnerAuth, doing)
 	}
 	return explain(doing, err)
+}
+
+// wrongPassword includes one that is longer than the chip's longest digest.
+func wrongPassword(err error) bool {
+	fault, _ := errors.AsType[tpm2.TPMFmt1Error](err)
+	inSession, _ := fault.Session()
+	return errors.Is(err, tpm2.TPMRCBadAuth) || errors.Is(err, tpm2.TPMRCAuthFail) || inSession && errors.Is(err, tpm2.TPMRCSize)
 }
 
 // refused reports whether the TPM ran a command and said no for a lasting reason.

@@ -74,7 +74,7 @@ func (s *Session) tryOwner() error {
 	if err != nil {
 		return err
 	}
-	rsp, err := tpm2.CreatePrimary{PrimaryHandle: owner, InPublic: tpm2.New2B(parentTemplate())}.Execute(s.wire)
+	rsp, err := tpm2.CreatePrimary{PrimaryHandle: owner, InPublic: parentTemplate()}.Execute(s.wire)
 	if err != nil {
 		return explainOwner("making a trial key", err)
 	}

@@ -5,7 +5,6 @@ import (
 	"crypto"
 	"crypto/ecdsa"
 	"crypto/elliptic"
-	"crypto/x509"
 	"encoding/asn1"
 	"errors"
 	"fmt"
@@ -28,19 +27,19 @@ type Key struct {
 	spki   []byte
 }
 
+// spkiStart is the PKIX form of every P-256 key, up to its point.
+const spkiStart = "\x30\x59\x30\x13\x06\x07\x2a\x86\x48\xce\x3d\x02\x01\x06\x08\x2a\x86\x48\xce\x3d\x03\x01\x07\x03\x42\x00"
+
 func (t *TPM) newKey(slot Slot, o *object) (*Key, error) {
-	public, err := p256Key(keyMould().unique(o))
+	// A TPM may drop a coordinate's leading zeros.
+	pad := func(b []byte) []byte { return append(make([]byte, max(0, 32-len(b))), b...) }
+	x, y := keyMould.unique(o)
+	spki := slices.Concat([]byte(spkiStart), []byte{4}, pad(x), pad(y))
+	public, err := ecdsa.ParseUncompressedPublicKey(elliptic.P256(), spki[len(spkiStart):])
 	if err != nil {
 		return nil, explain("reading the key", err)
 	}
-	spki, err := x509.MarshalPKIXPublicKey(public)
-	return &Key{tpm: t, slot: slot, area: o.area, name: o.name, public: public, spki: spki}, err
-}
-
-// p256Key allows for TPMs that drop a coordinate's leading zeros.
-func p256Key(x, y []byte) (*ecdsa.PublicKey, error) {
-	pad := func(b []byte) []byte { return append(make([]byte, max(0, 32-len(b))), b...) }
-	return ecdsa.ParseUncompressedPublicKey(elliptic.P256(), slices.Concat([]byte{4}, pad(x), pad(y)))
+	return &Key{tpm: t, slot: slot, area: o.area, name: o.name, public: public, spki: spki}, nil
 }
 
 // Public returns an *ecdsa.PublicKey.

@@ -2,6 +2,7 @@ package tpm
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -18,42 +19,58 @@ const (
 
 func (c Copy) index() tpm2.TPMHandle { return tpm2.TPMHandle(firstIndex + c) }
 
-// indexTemplate lets the index authorise its own reads and writes, so renewal
-// goes on after someone sets an owner password.
-func indexTemplate(c Copy) tpm2.TPMSNVPublic {
-	return tpm2.TPMSNVPublic{
-		NVIndex:    c.index(),
-		NameAlg:    tpm2.TPMAlgSHA256,
-		Attributes: tpm2.TPMANV{AuthRead: true, AuthWrite: true, OwnerRead: true, OwnerWrite: true, NoDA: true},
-		DataSize:   MaxCertificate,
-	}
+// TPMA_NV (Part 2, 13.4).
+const (
+	nvOwnerWrite, nvAuthWrite = 1 << 1, 1 << 2
+	nvOwnerRead, nvAuthRead   = 1 << 17, 1 << 18
+	nvNoDA                    = 1 << 25
+	nvWritten                 = 1 << 29
+	nvPlatformCreate          = 1 << 30
+)
+
+// nvPublic returns a TPMS_NV_PUBLIC (Part 2, 13.5).
+func nvPublic(index tpm2.TPMHandle, hash tpm2.TPMAlgID, attributes uint32, policy []byte, size int) []byte {
+	public := appendWords(appendHalves(appendWords(nil, uint32(index)), uint16(hash)), attributes)
+	return appendHalves(appendSized(public, policy), uint16(size))
 }
 
+// definition lets the index authorise its own reads and writes, so renewal goes on
+// after someone sets an owner password. state is nvWritten or 0.
+func (c Copy) definition(state uint32) []byte {
+	return nvPublic(c.index(), tpm2.TPMAlgSHA256, nvAuthRead|nvAuthWrite|nvOwnerRead|nvOwnerWrite|nvNoDA|state, nil, MaxCertificate)
+}
+
+// nvIndex is the public side of an NV index.
+type nvIndex struct {
+	public     []byte // TPMS_NV_PUBLIC
+	attributes uint32
+	size       int
+}
+
+// has is false for nil.
+func (i *nvIndex) has(attribute uint32) bool { return i != nil && i.attributes&attribute != 0 }
+
 // index returns nil if, and only if, the TPM says that the index is not defined.
-func (s *Session) index(index tpm2.TPMHandle) (*tpm2.TPMSNVPublic, error) {
-	rsp, err := tpm2.NVReadPublic{NVIndex: index}.Execute(s.wire)
-	if errors.Is(err, tpm2.TPMRCHandle) {
+func (s *Session) index(index tpm2.TPMHandle) (*nvIndex, error) {
+	const shortest = 4 + 2 + 4 + 2 + 2
+	answer, err := s.raw(tpm2.TPMSTNoSessions, tpm2.TPMCCNVReadPublic, appendWords(nil, uint32(index)))
+	public, _ := cutSized(answer)
+	switch {
+	case errors.Is(err, tpm2.TPMRCHandle):
 		return nil, nil
+	case err != nil || len(public) < shortest:
+		return nil, explain("reading an NV index", cmp.Or(err, errIncomplete))
 	}
-	if err != nil {
-		return nil, explain("reading an NV index", err)
-	}
-	public, err := rsp.NVPublic.Contents()
-	return public, explain("reading an NV index", err)
+	return &nvIndex{public, binary.BigEndian.Uint32(public[6:]), int(binary.BigEndian.Uint16(public[len(public)-2:]))}, nil
 }
 
 // ownIndex is index for one of our two, and fails if it is not as we define it.
-func (s *Session) ownIndex(c Copy) (*tpm2.TPMSNVPublic, error) {
-	public, err := s.index(c.index())
-	if public == nil {
-		return nil, err
-	}
-	want := indexTemplate(c)
-	want.Attributes.Written = public.Attributes.Written
-	if !bytes.Equal(tpm2.Marshal(want), tpm2.Marshal(public)) {
+func (s *Session) ownIndex(c Copy) (*nvIndex, error) {
+	index, err := s.index(c.index())
+	if index != nil && !bytes.Equal(index.public, c.definition(index.attributes&nvWritten)) {
 		return nil, foreignIndex(c.index())
 	}
-	return public, nil
+	return index, err
 }
 
 // chunk returns how many bytes one NV command can carry.
@@ -75,7 +92,7 @@ func (s *Session) chunk() (int, error) {
 func (s *Session) readIndex(auth, index tpm2.TPMHandle, password, data []byte, size, chunk int) ([]byte, error) {
 	for len(data) < size {
 		n := min(chunk, size-len(data))
-		answer, err := s.rawNV(tpm2.TPMCCNVRead, auth, index, password, binary.BigEndian.AppendUint16(nil, uint16(n)), len(data))
+		answer, err := s.rawNV(tpm2.TPMCCNVRead, auth, index, password, appendHalves(nil, uint16(n)), len(data))
 		if err != nil {
 			return nil, err
 		}
@@ -102,26 +119,32 @@ func derLength(data []byte) int {
 
 // certificate returns nil for a copy that is missing, unwritten or not DER.
 //
-// An empty password tried on a stranger's index could count towards a lockout, so
-// the definition is checked first. Beside a key of ours that was done already.
+// The empty password of a stranger's index must never be tried: that can count
+// towards a lockout. The owner's never does. So the owner reads, which beside a key
+// of ours saves asking for the definition, or else the definition is checked first.
 func (s *Session) certificate(c Copy, hasKey bool) ([]byte, error) {
-	if !hasKey {
-		if public, err := s.ownIndex(c); public == nil || !public.Attributes.Written {
+	reader := tpm2.TPMRHOwner
+	if !hasKey || s.tpm.ownerHasPassword {
+		if index, err := s.ownIndex(c); !index.has(nvWritten) {
 			return nil, err
 		}
+		reader = c.index()
 	}
 	chunk, err := s.chunk()
 	if err != nil {
 		return nil, err
 	}
-	data, err := s.readIndex(c.index(), c.index(), nil, nil, chunk, chunk)
+	data, err := s.readIndex(reader, c.index(), nil, nil, chunk, chunk)
 	size := derLength(data)
 	if size > 0 {
-		if data, err = s.readIndex(c.index(), c.index(), nil, data, size, chunk); err == nil {
+		if data, err = s.readIndex(reader, c.index(), nil, data, size, chunk); err == nil {
 			return data[:size], nil
 		}
 	}
 	switch {
+	case reader == tpm2.TPMRHOwner && wrongPassword(err):
+		s.tpm.ownerHasPassword = true
+		return s.certificate(c, hasKey)
 	case errors.Is(err, tpm2.TPMRCHandle), errors.Is(err, tpm2.TPMRCNVUninitialized):
 		return nil, nil
 	case err == nil || refused(err):
@@ -141,7 +164,7 @@ func (s *Session) Reserve(c Copy) error {
 	if err != nil {
 		return err
 	}
-	_, err = tpm2.NVDefineSpace{AuthHandle: owner, PublicInfo: tpm2.New2B(indexTemplate(c))}.Execute(s.wire)
+	_, err = tpm2.NVDefineSpace{AuthHandle: owner, PublicInfo: tpm2.BytesAs2B[tpm2.TPMSNVPublic](c.definition(0))}.Execute(s.wire)
 	return explainOwner(fmt.Sprintf("defining NV index 0x%08x", uint32(c.index())), err)
 }
 

@@ -7,32 +7,9 @@ import (
 	"fmt"
 	"os"
 	"slices"
-	"sync"
 
 	"github.com/google/go-tpm/tpm2"
 )
-
-// keyTemplate has noDA, or three power cuts would lock the key out. It names no
-// scheme, so that TLS can choose the hash.
-func keyTemplate() tpm2.TPMTPublic {
-	return tpm2.TPMTPublic{
-		Type:    tpm2.TPMAlgECC,
-		NameAlg: tpm2.TPMAlgSHA256,
-		ObjectAttributes: tpm2.TPMAObject{
-			FixedTPM: true, FixedParent: true, SensitiveDataOrigin: true, UserWithAuth: true, NoDA: true, SignEncrypt: true,
-		},
-		Parameters: tpm2.NewTPMUPublicParms(tpm2.TPMAlgECC, &tpm2.TPMSECCParms{CurveID: tpm2.TPMECCNistP256}),
-	}
-}
-
-// parentTemplate is TCG's storage key, with a label that makes it a different key
-// from the one that other software derives.
-func parentTemplate() tpm2.TPMTPublic {
-	label := sha256.Sum256(fmt.Appendf(nil, "fleet-identity layout %d", LayoutVersion))
-	template := tpm2.ECCSRKTemplate
-	template.Unique = tpm2.NewTPMUPublicID(tpm2.TPMAlgECC, &tpm2.TPMSECCPoint{X: tpm2.TPM2BECCParameter{Buffer: label[:]}})
-	return template
-}
 
 func (s *Session) handle(slot Slot) tpm2.TPMHandle {
 	return tpm2.TPMHandle(s.tpm.handle() + 2*uint32(slot))
@@ -69,34 +46,6 @@ func (s *Session) object(handle tpm2.TPMHandle) (*object, error) {
 	return &o, nil
 }
 
-// A mould is the start that the public areas of all the keys from one template
-// share. Only their last field, the public key, is not part of it.
-type mould []byte
-
-var (
-	keyMould    = sync.OnceValue(func() mould { return mouldOf(keyTemplate()) })
-	parentMould = sync.OnceValue(func() mould { return mouldOf(parentTemplate()) })
-)
-
-// mouldOf takes an RSA or an ECC template.
-func mouldOf(template tpm2.TPMTPublic) mould {
-	template.Unique = tpm2.TPMUPublicID{}
-	area, empty := tpm2.Marshal(template), 4 // the sizes of x and y
-	if template.Type == tpm2.TPMAlgRSA {
-		empty = 2
-	}
-	return area[:len(area)-empty]
-}
-
-func (m mould) made(o *object) bool { return bytes.HasPrefix(o.area, m) }
-
-// unique returns the coordinates, or else the modulus, of an object that m made.
-func (m mould) unique(o *object) (x, y []byte) {
-	x, rest := cutSized(o.area[min(len(m), len(o.area)):])
-	y, _ = cutSized(rest)
-	return x, y
-}
-
 // qualify returns the qualified name of a child (TPM 2.0 part 1, "Qualified Name").
 func qualify(parent, name []byte) []byte {
 	sum := sha256.Sum256(slices.Concat(parent, name))
@@ -111,7 +60,7 @@ func (s *Session) parent() ([]byte, error) {
 	if o == nil {
 		return nil, err
 	}
-	if !parentMould().made(o) || !bytes.Equal(o.qualified, qualify(ownerName(), o.name)) {
+	if !parentMould.made(o) || !bytes.Equal(o.qualified, qualify(ownerName(), o.name)) {
 		return nil, foreignObject(s.parentHandle())
 	}
 	return o.qualified, nil
@@ -124,7 +73,7 @@ func (s *Session) key(slot Slot, parent []byte) (*Key, error) {
 	if o == nil {
 		return nil, err
 	}
-	if !keyMould().made(o) || parent != nil && !bytes.Equal(o.qualified, qualify(parent, o.name)) {
+	if !keyMould.made(o) || parent != nil && !bytes.Equal(o.qualified, qualify(parent, o.name)) {
 		return nil, foreignObject(s.handle(slot))
 	}
 	return s.tpm.newKey(slot, o)
@@ -174,7 +123,7 @@ func (s *Session) MakeParent() (err error) {
 	if err := s.sweep(); err != nil {
 		return err
 	}
-	rsp, err := tpm2.CreatePrimary{PrimaryHandle: owner, InPublic: tpm2.New2B(parentTemplate())}.Execute(s.wire)
+	rsp, err := tpm2.CreatePrimary{PrimaryHandle: owner, InPublic: parentTemplate()}.Execute(s.wire)
 	if err != nil {
 		return explainOwner("making the parent key", err)
 	}
@@ -192,7 +141,7 @@ func (s *Session) MakeKey(slot Slot) (*Key, error) {
 	if err := s.sweep(); err != nil {
 		return nil, err
 	}
-	rsp, err := tpm2.Create{ParentHandle: open(s.parentHandle()), InPublic: tpm2.New2B(keyTemplate())}.Execute(s.wire)
+	rsp, err := tpm2.Create{ParentHandle: open(s.parentHandle()), InPublic: keyMould.template(nil, nil)}.Execute(s.wire)
 	if err != nil {
 		return nil, explain("making a key", err)
 	}

@@ -13,7 +13,7 @@ var errIncomplete = errors.New("the answer is incomplete")
 // after its header. A refusal is go-tpm's response code. go-tpm codes a buffer by
 // reflection, byte by byte, which costs more than the rest of a Read.
 func (s *Session) raw(tag tpm2.TPMST, code tpm2.TPMCC, body []byte) ([]byte, error) {
-	command := appendWords(binary.BigEndian.AppendUint16(nil, uint16(tag)), uint32(headerSize+len(body)), uint32(code))
+	command := appendWords(appendHalves(nil, uint16(tag)), uint32(headerSize+len(body)), uint32(code))
 	response, err := s.wire.Send(append(command, body...))
 	if err != nil {
 		return nil, err
@@ -29,7 +29,7 @@ func (s *Session) raw(tag tpm2.TPMST, code tpm2.TPMCC, body []byte) ([]byte, err
 func (s *Session) rawNV(code tpm2.TPMCC, auth, index tpm2.TPMHandle, password, first []byte, offset int) ([]byte, error) {
 	session := appendSized(append(appendWords(nil, uint32(tpm2.TPMRSPW)), 0, 0, 0), password) // no nonce, no attributes
 	body := append(appendWords(nil, uint32(auth), uint32(index), uint32(len(session))), session...)
-	answer, err := s.raw(tpm2.TPMSTSessions, code, binary.BigEndian.AppendUint16(append(body, first...), uint16(offset)))
+	answer, err := s.raw(tpm2.TPMSTSessions, code, appendHalves(append(body, first...), uint16(offset)))
 	return answer[min(4, len(answer)):], err
 }
 
@@ -40,9 +40,16 @@ func appendWords(b []byte, words ...uint32) []byte {
 	return b
 }
 
+func appendHalves(b []byte, halves ...uint16) []byte {
+	for _, half := range halves {
+		b = binary.BigEndian.AppendUint16(b, half)
+	}
+	return b
+}
+
 // appendSized appends a TPM2B.
 func appendSized(b, value []byte) []byte {
-	return append(binary.BigEndian.AppendUint16(b, uint16(len(value))), value...)
+	return append(appendHalves(b, uint16(len(value))), value...)
 }
 
 // cutSized splits a TPM2B off data. Both results are nil if data is too short.
