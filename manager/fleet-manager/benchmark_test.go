@@ -18,7 +18,7 @@ import (
 // TestBenchmarkCommands times each command once, from opening the database to its
 // last line. It fails if one is left out.
 func TestBenchmarkCommands(t *testing.T) {
-	folders := [2]folder{newFolder(t), newFolder(t)}
+	folders := [2]folder{newFolder(t, storetest.SQLite(t)), newFolder(t, storetest.SQLite(t))}
 	storetest.Busy(t, folders[0].Store, 100)
 	storetest.Busy(t, folders[1].Store, 100_000)
 	root := commands(nil)

@@ -28,8 +28,7 @@ type folder struct {
 	dir string
 }
 
-func newFolder(t *testing.T) folder {
-	database := storetest.SQLite(t)
+func newFolder(t *testing.T, database string) folder {
 	f := folder{storetest.OpenAt(t, database), t, filepath.Dir(database)}
 	storetest.Must(t, os.WriteFile(filepath.Join(f.dir, service.ConsoleURLFile), []byte(origin.String()), 0o600))
 	return f
@@ -51,7 +50,7 @@ func (f folder) run(line string) string {
 
 func TestAdminCommands(t *testing.T) {
 	t.Setenv("SUDO_USER", "operator")
-	f := newFolder(t)
+	f := newFolder(t, storetest.SQLite(t))
 	admins := people.New(f.Store)
 	passkeys := must.Get(admins.Passkeys(t.Context(), origin))
 	register := func(link string) (session string) {
