@@ -56,9 +56,9 @@ If NAME is not an admin, it makes them one. Their other passkeys stay unless --r
 }
 
 func listAdmins(cmd *cobra.Command, st *store.Store, _ []string) error {
-	admins, err := people.New(st).List(cmd.Context())
-	if err != nil {
-		return err
+	admins := func(int) ([]people.Person, int, error) {
+		all, err := people.New(st).List(cmd.Context())
+		return all, 0, err
 	}
 	return printList(cmd, admins, "NAME PASSKEYS ADDED BY", func(p people.Person) []any {
 		return []any{p.Name, len(p.Passkeys), p.AddedAt.UTC().Format(time.DateOnly), p.AddedBy}

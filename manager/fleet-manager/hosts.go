@@ -51,13 +51,10 @@ func (at *place) hostsCommand() *cobra.Command {
 			default:
 				return fmt.Errorf("%q is not a state; see --help", q.State)
 			}
-			hosts, err := all(func(after string) ([]*store.Host, string, error) {
+			hosts := func(after string) ([]*store.Host, string, error) {
 				q.After = after
 				page, err := st.Hosts(cmd.Context(), q)
 				return page.Hosts, page.Next, err
-			})
-			if err != nil {
-				return err
 			}
 			return printList(cmd, hosts, "NAME HOST_ID STATE ONLINE IMAGE WANTED ALERTS LABELS", func(h *store.Host) []any {
 				return []any{h.Name, h.ID, h.State, h.Online, h.Status.Image, h.Want.Image, len(h.Alerts), store.Labels(h.Labels)}
@@ -90,10 +87,7 @@ func label(cmd *cobra.Command, st *store.Store, args []string) error {
 }
 
 func listAlerts(cmd *cobra.Command, st *store.Store, _ []string) error {
-	alerts, err := all(func(before int64) ([]*store.Alert, int64, error) { return st.Alerts(cmd.Context(), before, pageLimit) })
-	if err != nil {
-		return err
-	}
+	alerts := func(before int64) ([]*store.Alert, int64, error) { return st.Alerts(cmd.Context(), before, pageLimit) }
 	return printList(cmd, alerts, "SINCE KIND HOST MESSAGE", func(a *store.Alert) []any {
 		return []any{a.Since.Format(time.RFC3339), a.Kind, a.HostName, a.Message}
 	})

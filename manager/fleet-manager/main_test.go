@@ -1,6 +1,7 @@
 package main
 
 import (
+	"encoding/json"
 	"io"
 	"net/url"
 	"os"
@@ -76,5 +77,15 @@ func TestAdminCommands(t *testing.T) {
 	}
 	if f.runTo(io.Discard, "admin remove desk-admin") == nil {
 		t.Error("removing nobody succeeded")
+	}
+}
+
+func TestAListOfSeveralPages(t *testing.T) {
+	f := newFolder(t, storetest.SQLite(t))
+	storetest.Seed(t, f.Store, pageLimit+1)
+	var hosts []store.Host
+	storetest.Must(t, json.Unmarshal([]byte(f.run("hosts --json")), &hosts))
+	if rows := strings.Count(f.run("hosts"), "\n"); rows != pageLimit+1 || len(hosts) != rows || hosts[pageLimit].Name != storetest.Record(pageLimit).Name {
+		t.Errorf("%d rows, and %d hosts in JSON", rows, len(hosts))
 	}
 }

@@ -1,9 +1,11 @@
 package main
 
 import (
+	"bufio"
 	"cmp"
 	"encoding/json"
 	"fmt"
+	"io"
 	"os"
 	"os/user"
 	"strings"
@@ -29,42 +31,68 @@ func withJSON(cmd *cobra.Command) *cobra.Command {
 	return cmd
 }
 
-func wantsJSON(cmd *cobra.Command) bool {
-	yes, _ := cmd.Flags().GetBool("json")
-	return yes
-}
-
 func printJSON(cmd *cobra.Command, value any) error {
 	out := json.NewEncoder(cmd.OutOrStdout())
 	out.SetIndent("", "  ")
 	return out.Encode(value)
 }
 
-// all gathers every page of a list whose cursor starts and ends as its zero value.
-func all[T any, C comparable](page func(cursor C) ([]*T, C, error)) ([]*T, error) {
+// printList prints a list as a table, or as a JSON array with --json. The list
+// comes in pages, whose cursor starts and ends as its zero value, and is never held whole.
+func printList[T any, C comparable](cmd *cobra.Command, page func(cursor C) ([]T, C, error), header string, row func(T) []any) error {
+	out := bufio.NewWriter(cmd.OutOrStdout())
+	list := table(out, header, row)
+	if asJSON, _ := cmd.Flags().GetBool("json"); asJSON {
+		list = array[T](out)
+	}
 	var cursor, end C
-	items := []*T{}
-	for {
-		more, next, err := page(cursor)
-		if items, cursor = append(items, more...), next; err != nil || next == end {
-			return items, err
+	for more := true; more; more = cursor != end {
+		items, next, err := page(cursor)
+		if cursor = next; err != nil {
+			return err
+		}
+		for _, item := range items {
+			if err := list.add(item); err != nil {
+				return err
+			}
 		}
 	}
+	return cmp.Or(list.end(), out.Flush())
 }
 
-// printList prints items as a table, or as a JSON array with --json.
-func printList[T any](cmd *cobra.Command, items []T, header string, row func(T) []any) error {
-	if wantsJSON(cmd) {
-		return printJSON(cmd, items)
-	}
-	table := tabwriter.NewWriter(cmd.OutOrStdout(), 0, 0, 2, ' ', 0)
-	fmt.Fprintln(table, strings.ReplaceAll(header, " ", "\t"))
-	for _, item := range items {
+// A format writes nothing before its first item, or its end.
+type format[T any] struct {
+	add func(T) error
+	end func() error
+}
+
+func table[T any](out io.Writer, header string, row func(T) []any) format[T] {
+	columns := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
+	fmt.Fprintln(columns, strings.ReplaceAll(header, " ", "\t"))
+	return format[T]{end: columns.Flush, add: func(item T) error {
 		var cells []string
 		for _, cell := range row(item) {
 			cells = append(cells, cmp.Or(protocol.Clean(fmt.Sprint(cell)), "-"))
 		}
-		fmt.Fprintln(table, strings.Join(cells, "\t"))
+		_, err := fmt.Fprintln(columns, strings.Join(cells, "\t"))
+		return err
+	}}
+}
+
+func array[T any](out io.Writer) format[T] {
+	before, last := "[", "[]"
+	return format[T]{
+		add: func(item T) error {
+			text, err := json.MarshalIndent(item, "  ", "  ")
+			if err == nil {
+				_, err = fmt.Fprintf(out, "%s\n  %s", before, text)
+			}
+			before, last = ",", "\n]"
+			return err
+		},
+		end: func() error {
+			_, err := fmt.Fprintln(out, last)
+			return err
+		},
 	}
-	return table.Flush()
 }

@@ -112,11 +112,8 @@ func await(cmd *cobra.Command, st *store.Store, id int64) error {
 }
 
 func listRollouts(cmd *cobra.Command, st *store.Store, _ []string) error {
-	rollouts, err := all(func(before int64) ([]*store.Rollout, int64, error) {
+	rollouts := func(before int64) ([]*store.Rollout, int64, error) {
 		return st.Rollouts(cmd.Context(), before, pageLimit)
-	})
-	if err != nil {
-		return err
 	}
 	return printList(cmd, rollouts, "ID IMAGE SELECTOR STATE WAVE HOSTS NOTE", func(r *store.Rollout) []any {
 		return []any{r.ID, r.Image, r.Selector, r.State, r.Wave, progress(r), r.Reason}
@@ -127,11 +124,8 @@ func listMembers(cmd *cobra.Command, st *store.Store, id int64) error {
 	if _, err := st.Rollout(cmd.Context(), id); err != nil {
 		return err
 	}
-	members, err := all(func(after string) ([]*store.Member, string, error) {
+	members := func(after string) ([]*store.Member, string, error) {
 		return st.Members(cmd.Context(), id, "", after, pageLimit)
-	})
-	if err != nil {
-		return err
 	}
 	return printList(cmd, members, "NAME HOST_ID WAVE STATE NOTE", func(m *store.Member) []any { return []any{m.HostName, m.HostID, m.Wave, m.State, m.Note} })
 }
