@@ -146,6 +146,35 @@ func TestWhatFails(t *testing.T) {
 	})
 }
 
+func TestPlainEKCountsOnlyIfProvedAndBetterKnown(t *testing.T) {
+	m, done := newMachine(t, endorsement()["P-384"], signing)
+	defer done()
+	prove := func(m machine) (*protocol.Evidence, string) {
+		e := m.evidence()
+		e.Secret = must.Get(m.activate(must.Get(verifier.Credential(e))))
+		return e, verifier.Verify(e, m.public(), time.Now()).EKHash
+	}
+	e, high := prove(m)
+	m.ek = must.Get(tpm2.CreatePrimary{PrimaryHandle: tpm2.TPMRHEndorsement, InPublic: tpm2.New2B(endorsement()["P-256"])}.Execute(m))
+	proved, plain := prove(m)
+	for name, c := range map[string]struct {
+		plain    *protocol.Evidence
+		standing map[string]int
+		want     string
+	}{
+		"neither is known":   {proved, nil, high},
+		"both are":           {proved, map[string]int{high: 1, plain: 1}, high},
+		"the plain one more": {proved, map[string]int{high: 1, plain: 2}, plain},
+		"but only claimed":   {m.evidence(), map[string]int{plain: 2}, high},
+	} {
+		e.Plain = c.plain
+		v := Verifier{Secret: verifier.Secret, Standing: func(hash string) int { return c.standing[hash] }}
+		if got := v.Verify(e, m.public(), time.Now()); got.EKHash != c.want {
+			t.Errorf("%s: %+v", name, got)
+		}
+	}
+}
+
 // chain returns a leaf, its intermediate and their root.
 func chain(t testing.TB) (ders [][]byte) {
 	parent, parentKey := (*x509.Certificate)(nil), issuer.NewKey()

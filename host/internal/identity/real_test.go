@@ -107,8 +107,8 @@ func TestRealToolsReadTheLayout(t *testing.T) {
 	equal(t, "objects left loaded", len(r.chip.Loaded()), 0)
 }
 
-// manufacture gives a TPM an RSA EK and its certificate, and returns the vendor's chain.
-func manufacture(t *testing.T, s *tpmtest.Swtpm) (roots []string) {
+// manufacture gives a TPM an RSA and a P-384 EK, with their certificates, and returns the vendor's chain.
+func manufacture(t *testing.T, s *tpmtest.Swtpm, rsaBits string) (roots []string) {
 	ca := t.TempDir()
 	for name, text := range map[string]string{
 		"setup.conf":   "create_certs_tool = swtpm_localca\ncreate_certs_tool_config = @/localca.conf\ncreate_certs_tool_options = @/options\n",
@@ -120,7 +120,7 @@ func manufacture(t *testing.T, s *tpmtest.Swtpm) (roots []string) {
 			t.Fatal(err)
 		}
 	}
-	tool(t, s, "swtpm_setup", "--tpm2", "--tpmstate", s.Dir, "--create-ek-cert", "--config", filepath.Join(ca, "setup.conf"))
+	tool(t, s, "swtpm_setup", "--tpm2", "--tpmstate", s.Dir, "--create-ek-cert", "--rsa-keysize", rsaBits, "--config", filepath.Join(ca, "setup.conf"))
 	return []string{filepath.Join(ca, "swtpm-localca-rootca-cert.pem"), filepath.Join(ca, "issuercert.pem")}
 }
 
@@ -143,11 +143,11 @@ func TestRealAttestation(t *testing.T) {
 	}
 	t.Run("RSA with a vendor's certificate", func(t *testing.T) {
 		s := tpmtest.NewSwtpm(t)
-		rotateAndWipe(onSwtpm(t, s, brokertest.Options{EKRoots: manufacture(t, s)}), "RSA-2048", protocol.ProofVendor)
+		rotateAndWipe(onSwtpm(t, s, brokertest.Options{EKRoots: manufacture(t, s, "2048")}), "RSA-2048", protocol.ProofVendor)
 	})
 	t.Run("RSA with its chain in NV", func(t *testing.T) {
 		s := tpmtest.NewSwtpm(t)
-		chain := manufacture(t, s)
+		chain := manufacture(t, s, "2048")
 		r := onSwtpm(t, s, brokertest.Options{EKRoots: chain[:1]})
 		r.chip.Define(0x01C00100, must.Get(trust.DecodePEM(must.Get(os.ReadFile(chain[1]))))[0].Raw, "")
 		rotateAndWipe(r, "RSA-2048", protocol.ProofVendor)
@@ -155,11 +155,83 @@ func TestRealAttestation(t *testing.T) {
 	t.Run("ECC, invited", func(t *testing.T) {
 		s := tpmtest.NewSwtpm(t)
 		r := onSwtpm(t, s, brokertest.Options{})
-		// The hash is the one that other tools find.
-		spki := filepath.Join(s.Dir, "ek")
-		tool(t, s, "tpm2_createek", "-G", "ecc", "-c", filepath.Join(s.Dir, "ctx"), "-f", "der", "-u", spki)
-		hash := fmt.Sprintf("%x", sha256.Sum256(must.Get(os.ReadFile(spki))))
-		r.ok(r.broker.Admin(protocol.AdminInvite, protocol.Invite{Invitations: []protocol.Invitation{{EKHash: hash}}}, nil))
+		r.invite(toolsHash(t, s, "ecc"))
 		rotateAndWipe(r, "P-256", protocol.ProofInvited)
 	})
+	t.Run("only the high range", func(t *testing.T) {
+		s := tpmtest.NewSwtpm(t)
+		rotateAndWipe(onSwtpm(t, s, brokertest.Options{EKRoots: manufacture(t, s, "3072")}), "RSA-3072", protocol.ProofVendor)
+	})
+	t.Run("only P-384, in a lockout", func(t *testing.T) {
+		r, _ := withOnlyP384(t)
+		r.chip.LockOut()
+		rotateAndWipe(r, "P-384", protocol.ProofVendor)
+	})
+}
+
+// toolsHash returns the hash of the EK that tpm2-tools derives.
+func toolsHash(t *testing.T, s *tpmtest.Swtpm, algorithm string) string {
+	spki := filepath.Join(s.Dir, "ek")
+	tool(t, s, "tpm2_createek", "-G", algorithm, "-c", filepath.Join(s.Dir, "ctx"), "-f", "der", "-u", spki)
+	return fmt.Sprintf("%x", sha256.Sum256(must.Get(os.ReadFile(spki))))
+}
+
+func (r *rig) invite(ekHash string) {
+	r.Helper()
+	r.ok(r.broker.Admin(protocol.AdminInvite, protocol.Invite{Invitations: []protocol.Invitation{{EKHash: ekHash}}}, nil))
+}
+
+func withOnlyP384(t *testing.T) (*rig, *tpmtest.Swtpm) {
+	s := tpmtest.NewSwtpm(t)
+	r := onSwtpm(t, s, brokertest.Options{EKRoots: manufacture(t, s, "2048")})
+	tool(t, s, "tpm2_nvundefine", "-C", "p", "0x01C00002")
+	return r, s
+}
+
+func TestRealMachineKnownByItsPlainEKKeepsIt(t *testing.T) {
+	r, s := withOnlyP384(t)
+	plain := toolsHash(t, s, "ecc")
+	known := func(when string) {
+		t.Helper()
+		proved := r.record().Attestation
+		equal(t, "hash "+when, proved.EKHash, plain)
+		equal(t, "proof "+when, proved.Proof, protocol.ProofInvited)
+	}
+	r.invite(plain)
+	old := r.enrol().Key.ID()
+	known("at first")
+
+	// Not even an invitation for its other EK makes it another machine.
+	r.invite(must.Get(r.tpm().EK()).Hash)
+	r.act(protocol.ActRotate)
+	r.sync(timer)
+	equal(t, "rotated", r.healthy().Key.ID() != old, true)
+	known("after a rotation")
+	r.approval.Override = "its invitation is used"
+	wipeAndReplace(r)
+	equal(t, "hash after a wipe", r.record().Attestation.EKHash, plain)
+}
+
+func TestRealP521(t *testing.T) {
+	s := tpmtest.NewSwtpm(t)
+	r := onSwtpm(t, s, brokertest.Options{})
+	hash := toolsHash(t, s, "ecc521")
+	r.chip.Define(0x01C00018, must.Get(os.ReadFile(filepath.Join(s.Dir, "ek"))), "") // stands for its certificate
+	r.enrol()
+	equal(t, "proved EK", r.record().Attestation.EKHash, hash)
+}
+
+func TestRealNoStrangersPasswordIsTried(t *testing.T) {
+	r := onSwtpm(t, tpmtest.NewSwtpm(t), brokertest.Options{})
+	r.chip.Define(0x01C0000A, []byte("not the vendor's"), "secret")
+	r.enrol()
+	r.chip.Undefine(tpmtest.Backup)
+	r.chip.Define(tpmtest.Backup, make([]byte, tpm.MaxCertificate), "secret")
+	for _, ownerPassword := range []string{"", "set"} {
+		r.chip.SetOwnerPassword(ownerPassword)
+		r.sync(timer)
+		r.works()
+		equal(t, "alert", r.alert(), identity.AlertForeign)
+		equal(t, "failures counted towards a lockout", r.chip.Failures(), 0)
+	}
 }

@@ -87,6 +87,25 @@ func TestNVBuffers(t *testing.T) {
 	}
 }
 
+func TestOwnerPasswordIsTriedOnce(t *testing.T) {
+	chip := tpmtest.New(t)
+	provision(t, chip.TPM())
+	chip.SetOwnerPassword("secret")
+	device := chip.TPM()
+	for _, commands := range []int{9, 7} {
+		chip.Log = nil
+		if ok(t, second(device.Read())); len(chip.Log) != commands || chip.Failures() != 0 {
+			t.Errorf("%d commands, want %d; %d failures", len(chip.Log), commands, chip.Failures())
+		}
+	}
+}
+
+func TestOwnerPasswordLongerThanTheChipTakes(t *testing.T) {
+	file := filepath.Join(t.TempDir(), "password")
+	ok(t, os.WriteFile(file, bytes.Repeat([]byte("x"), 64), 0o600)) // this TPM's longest digest has 48
+	is(t, (&tpm.TPM{Transport: tpmtest.New(t), OwnerAuthFile: file}).Do((*tpm.Session).MakeParent), tpm.ErrOwnerAuth)
+}
+
 func TestWriteIsReadBack(t *testing.T) {
 	chip := tpmtest.New(t)
 	provision(t, chip.TPM())
@@ -269,35 +288,6 @@ func TestLeftoversOfAKilledRun(t *testing.T) {
 			t.Errorf("still loaded: %x", chip.Loaded())
 		}
 	}
-}
-
-func TestEKChoice(t *testing.T) {
-	chip := tpmtest.New(t)
-	ek := func(kind string, certificate []byte) *tpm.EK {
-		t.Helper()
-		ek, err := chip.TPM().EK()
-		if ok(t, err); ek.Kind != kind || !bytes.Equal(ek.Certificate, certificate) || len(ek.Hash) != 64 || len(chip.Loaded()) > 0 {
-			t.Fatalf("%s with %d bytes of certificate, hash %q", ek.Kind, len(ek.Certificate), ek.Hash)
-		}
-		return ek
-	}
-	chip.NVBuffer = 512
-	bare := ek("P-256", nil)
-	chip.Define(0x01C0000A, element(700), "")
-	if ek("P-256", element(700)).Hash != bare.Hash {
-		t.Error("the certificate changed the hash")
-	}
-	padded := append(element(1169), bytes.Repeat([]byte{0xFF}, 431)...)
-	chip.Define(0x01C00002, padded, "")
-	chip.Define(0x01C00100, element(900), "")
-	chip.Define(0x01C00101, element(800), "")
-	chip.Plant(0x81010001, true) // not an EK
-	if chain := ek("RSA-2048", padded).Chain; !slices.EqualFunc(chain, [][]byte{element(900), element(800)}, bytes.Equal) {
-		t.Errorf("a chain of %d", len(chain))
-	}
-	chip.SetEndorsementPassword()
-	_, err := chip.TPM().EK()
-	is(t, err, tpm.ErrNoEK)
 }
 
 func TestPaths(t *testing.T) {

@@ -138,7 +138,12 @@ func (c *Chip) Plant(handle uint32, lookAlike bool) {
 			Parameters:       tpm2.NewTPMUPublicParms(tpm2.TPMAlgECC, &tpm2.TPMSECCParms{CurveID: tpm2.TPMECCNistP256}),
 		}
 	}
-	loaded := c.primary(template)
+	c.Persist(c.primary(template), handle)
+}
+
+// Persist moves a loaded object to handle.
+func (c *Chip) Persist(loaded, handle uint32) {
+	c.t.Helper()
 	c.must(tpm2.EvictControl{Auth: c.owner(), ObjectHandle: named(loaded), PersistentHandle: tpm2.TPMHandle(handle)}.Execute(c.raw))
 	c.must(tpm2.FlushContext{FlushHandle: tpm2.TPMHandle(loaded)}.Execute(c.raw))
 }
