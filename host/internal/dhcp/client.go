@@ -10,6 +10,7 @@ import (
 	"crypto/rand"
 	"errors"
 	"log/slog"
+	"math"
 	mathrand "math/rand/v2"
 	"net"
 	"net/netip"
@@ -45,12 +46,17 @@ type wire interface {
 	Close() error
 }
 
-// The first retries are quicker than the 4 s of RFC 2131, because the first
-// frames on a link that has just come up are often lost and a person is waiting.
-// They never slow down past it, so a port that spanning tree unblocks is used soon.
+// RFC 2131 section 4.1 demands a randomised exponential backoff that suits the
+// network, and gives 4 s, doubling to 64 s, as an example. Ours begins sooner, because
+// the first frames on a link that has just come up are often lost and a person is
+// waiting; a slow server's answer to an earlier copy still counts. It then rests at
+// 4 s for a minute, so that a port that spanning tree unblocks is used soon.
 const (
 	firstRetry   = 125 * time.Millisecond
-	slowestRetry = 4 * time.Second
+	steadyRetry  = 4 * time.Second
+	steadyFor    = time.Minute
+	slowestRetry = 64 * time.Second
+	never        = time.Duration(math.MaxInt64)
 	// patience bounds a request, after which discovery starts again.
 	patience = 10 * time.Second
 	// nap bounds each sleep: Go's timers stand still during suspend, and leases do not.
@@ -80,7 +86,7 @@ func (c *Client) Keep(ctx context.Context, lease *Lease) *Lease {
 			c.Apply(lease)
 		} else {
 			c.sleepUntil(ctx, c.now()+pause)
-			pause = slowestRetry
+			pause = steadyRetry
 		}
 	}
 	return lease
@@ -91,7 +97,7 @@ func (c *Client) acquire(ctx context.Context) *Lease {
 	discover := c.message(dhcpv4.MessageTypeDiscover)
 	discover.Options.Update(dhcpv4.OptGeneric(dhcpv4.OptionRapidCommit, nil)) // RFC 4039
 	began := c.now()
-	offer := c.exchange(ctx, discover, broadcast, began+time.Minute, func(m *dhcpv4.DHCPv4) bool {
+	offer := c.exchange(ctx, discover, broadcast, never, func(m *dhcpv4.DHCPv4) bool {
 		// A PXE proxy also makes offers, with no address in them.
 		return usable(toAddr(m.YourIPAddr)) && m.ServerIdentifier() != nil && (m.MessageType() == dhcpv4.MessageTypeOffer ||
 			m.MessageType() == dhcpv4.MessageTypeAck && m.Options.Has(dhcpv4.OptionRapidCommit))
@@ -199,19 +205,20 @@ func (c *Client) exchange(ctx context.Context, m *dhcpv4.DHCPv4, to netip.Addr, 
 	began := c.now()
 	retry := firstRetry
 	if !m.ClientIPAddr.IsUnspecified() {
-		retry = slowestRetry // nobody waits for a renewal
+		retry = slowestRetry // a renewal goes once; extend decides when it goes again
 	}
-	for ; ctx.Err() == nil && c.now() < deadline; retry = min(2*retry, slowestRetry) {
+	for ; ctx.Err() == nil && c.now() < deadline; retry = nextRetry(retry, c.now()-began) {
 		if m.MessageType() == dhcpv4.MessageTypeDiscover {
-			m.NumSeconds = uint16((c.now() - began) / time.Second)
-			if retry == slowestRetry {
+			m.NumSeconds = uint16(min((c.now()-began)/time.Second, math.MaxUint16))
+			if retry >= steadyRetry {
 				m.Flags ^= 0x8000 // some relays deliver only unicast replies, and some only broadcast
 			}
 		}
 		if err := w.send(m, to); err != nil && !errors.Is(err, unix.ENETDOWN) {
 			c.Log.Warn("cannot send DHCP", "interface", c.Link.Name, "error", err)
 		}
-		again := min(c.now()+retry*3/4+mathrand.N(retry/2), deadline)
+		jitter := min(retry/4, time.Second)
+		again := min(c.now()+retry-jitter+mathrand.N(2*jitter), deadline)
 		for ctx.Err() == nil && c.now() < again {
 			reply, err := w.receive(ctx, again-c.now())
 			if err != nil {
@@ -225,13 +232,21 @@ func (c *Client) exchange(ctx context.Context, m *dhcpv4.DHCPv4, to netip.Addr, 
 	return nil
 }
 
+func nextRetry(last, elapsed time.Duration) time.Duration {
+	if elapsed < steadyFor {
+		return min(2*last, steadyRetry)
+	}
+	return min(2*last, slowestRetry)
+}
+
 func (c *Client) message(kind dhcpv4.MessageType) *dhcpv4.DHCPv4 {
 	m := &dhcpv4.DHCPv4{
 		OpCode: dhcpv4.OpcodeBootRequest, HWType: iana.HWTypeEthernet, ClientHWAddr: c.Link.MAC, ClientIPAddr: net.IPv4zero,
 		Options: dhcpv4.OptionsFromList(
 			dhcpv4.OptMessageType(kind),
 			dhcpv4.OptClientIdentifier(append([]byte{byte(iana.HWTypeEthernet)}, c.Link.MAC...)),
-			dhcpv4.OptMaxMessageSize(1400),
+			// RFC 3442 wants the whole MTU, and RFC 2132 at least 576. The socket takes no fragments.
+			dhcpv4.OptMaxMessageSize(uint16(min(max(c.Link.MTU, 576), largestPacket))),
 			// RFC 3442 wants 121 before 3: classless routes, mask, router, DNS, domain.
 			dhcpv4.OptGeneric(dhcpv4.OptionParameterRequestList, []byte{121, 1, 3, 6, 15}),
 		),

@@ -80,7 +80,7 @@ func (s *segment) keep(lease *Lease, d time.Duration) *Lease {
 	ctx, cancel := context.WithTimeout(context.Background(), d)
 	defer cancel()
 	c := Client{
-		Link: nic.Link{MAC: net.HardwareAddr{2, 0, 0, 0, 0, 1}}, Log: slog.New(slog.DiscardHandler), now: s.now, Recheck: s.recheck,
+		Link: nic.Link{MAC: net.HardwareAddr{2, 0, 0, 0, 0, 1}, MTU: 1468}, Log: slog.New(slog.DiscardHandler), now: s.now, Recheck: s.recheck,
 		open:  func(nic.Link) (wire, error) { return s, nil },
 		Apply: func(l *Lease) { s.note(map[bool]string{true: "lost", false: "bound"}[l == nil]) },
 	}
@@ -186,6 +186,33 @@ func TestBlockedPortIsUsedSoonAfterItOpens(t *testing.T) {
 	}
 }
 
+// A room without a DHCP server must not keep the network busy (RFC 2131 sections 4.1 and 4.4.5).
+func TestSilentServerIsAskedSeldom(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s, sent := &segment{began: time.Now(), replies: make(chan *dhcpv4.DHCPv4, 9)}, map[string][]time.Duration{}
+		s.serve = func(m *dhcpv4.DHCPv4, state string) []*dhcpv4.DHCPv4 {
+			if size, _ := m.MaxMessageSize(); size != 1468 {
+				t.Errorf("asks for messages of %d bytes, which is not the MTU", size)
+			}
+			if s.now() == 0 {
+				return answer(m)
+			}
+			sent[state] = append(sent[state], s.now())
+			return nil
+		}
+		s.keep(nil, time.Hour)
+		if got := fmt.Sprint(sent["renew"], sent["rebind"]); got != "[6m40s 9m10s 10m25s 11m25s] [11m40s 12m40s]" {
+			t.Errorf("renewed and rebound at %s", got)
+		}
+		late := sent["discover"][30:]
+		for i := range late[1:] {
+			if gap := late[i+1] - late[i]; gap < 63*time.Second || gap > 65*time.Second {
+				t.Fatalf("%v between two discoveries, at %v", gap, late[i])
+			}
+		}
+	})
+}
+
 func ack(options map[uint8]string) *dhcpv4.DHCPv4 {
 	m := answer(&dhcpv4.DHCPv4{})[0]
 	for code, value := range options {
@@ -212,8 +239,10 @@ func TestLease(t *testing.T) {
 			t.Errorf("got  %q\nwant %q", got, want)
 		}
 	}
-	if l, err := newLease(ack(map[uint8]string{1: "\xff\x00\xff\x00"}), 0); err == nil {
-		t.Errorf("a mask with a hole gives %+v", l)
+	for _, bad := range []map[uint8]string{{1: "\xff\x00\xff\x00"}, {51: "\x0e\x10"}} {
+		if l, err := newLease(ack(bad), 0); err == nil {
+			t.Errorf("%v gives %+v", bad, l)
+		}
 	}
 }
 

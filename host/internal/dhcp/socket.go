@@ -22,6 +22,8 @@ const (
 	clientPort = 68
 	ipHeader   = 20
 	udpHeader  = 8
+
+	largestPacket = 9216
 )
 
 // socket receives raw IP packets, because a server may unicast its offer to an
@@ -82,7 +84,7 @@ func (s *socket) receive(ctx context.Context, wait time.Duration) (*dhcpv4.DHCPv
 		return nil, err
 	}
 	defer context.AfterFunc(ctx, func() { _ = s.raw.SetReadDeadline(time.Now()) })()
-	buf := make([]byte, 9216)
+	buf := make([]byte, largestPacket)
 	n, _, err := s.raw.ReadFrom(buf)
 	if errors.Is(err, os.ErrDeadlineExceeded) {
 		return nil, nil

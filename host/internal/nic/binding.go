@@ -5,7 +5,6 @@ import (
 	"net"
 	"net/netip"
 	"slices"
-	"syscall"
 
 	"github.com/jsimonetti/rtnetlink/v2"
 	"golang.org/x/sys/unix"
@@ -103,16 +102,6 @@ func (l Link) Flush() error {
 	})
 }
 
-// Bind ties a socket to the interface. It is a Control function for
-// [net.Dialer] and [net.ListenConfig].
-func (l Link) Bind(_, _ string, c syscall.RawConn) error {
-	var bindErr error
-	err := c.Control(func(fd uintptr) {
-		bindErr = unix.SetsockoptInt(int(fd), unix.SOL_SOCKET, unix.SO_BINDTOIFINDEX, l.Index)
-	})
-	return errors.Join(err, bindErr)
-}
-
 func (b *Binding) table() uint32 {
 	if b.Private {
 		return privateTableBase + uint32(b.Link.Index)
@@ -159,20 +148,4 @@ func ignoreExists(err error) error {
 		return nil
 	}
 	return err
-}
-
-// Join makes the interface accept frames for a multicast address while the
-// packet socket conn is open. Real NICs filter out all others.
-func (l Link) Join(conn syscall.Conn, group net.HardwareAddr) error {
-	raw, err := conn.SyscallConn()
-	if err != nil {
-		return err
-	}
-	request := unix.PacketMreq{Ifindex: int32(l.Index), Type: unix.PACKET_MR_MULTICAST, Alen: uint16(len(group))}
-	copy(request.Address[:], group)
-	var joinErr error
-	err = raw.Control(func(fd uintptr) {
-		joinErr = unix.SetsockoptPacketMreq(int(fd), unix.SOL_PACKET, unix.PACKET_ADD_MEMBERSHIP, &request)
-	})
-	return errors.Join(err, joinErr)
 }

@@ -28,6 +28,7 @@ type Link struct {
 	Index   int
 	Name    string
 	MAC     net.HardwareAddr
+	MTU     int
 	Kind    string // "" for hardware, else "macsec", "veth" and so on
 	Parent  int    // index of the interface under a virtual one
 	Up      bool
@@ -47,11 +48,6 @@ func (l Link) Matches(want string) bool {
 		return bytes.Equal(mac, l.MAC)
 	}
 	return want == "" || want == l.Name
-}
-
-// Interface returns l in the form that packet sockets take.
-func (l Link) Interface() *net.Interface {
-	return &net.Interface{Index: l.Index, Name: l.Name, HardwareAddr: l.MAC}
 }
 
 // List returns all interfaces, in the kernel's order of discovery.
@@ -78,7 +74,7 @@ func list(settled map[int]time.Time) (links []Link, unsettled bool, err error) {
 			continue
 		}
 		l := Link{
-			Index: int(m.Index), Name: a.Name, MAC: a.Address, Parent: int(a.Type),
+			Index: int(m.Index), Name: a.Name, MAC: a.Address, MTU: int(a.MTU), Parent: int(a.Type),
 			Up: m.Flags&unix.IFF_UP != 0, Carrier: m.Flags&unix.IFF_LOWER_UP != 0,
 		}
 		if a.Info != nil {

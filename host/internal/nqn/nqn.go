@@ -14,7 +14,7 @@ import (
 // DefaultPrefix is the prefix of an image that sets none.
 const DefaultPrefix = "nqn.2026-01.internal.fleet"
 
-// maxLength is in bytes. The specification allows one more, which Linux refuses.
+// maxLength is in bytes. The specification says 223, and Linux counts the final NUL in that.
 const maxLength = 222
 
 // Host returns the hostnqn of a host ID.

@@ -115,11 +115,12 @@ func (l *lab) start() *Network {
 	return n
 }
 
+// until outlasts the minute after which a lost renewal is repeated.
 func (l *lab) until(what string, done func() bool) {
 	l.Helper()
-	for deadline := time.Now().Add(time.Minute); !done(); time.Sleep(20 * time.Millisecond) {
+	for deadline := time.Now().Add(90 * time.Second); !done(); time.Sleep(20 * time.Millisecond) {
 		if time.Now().After(deadline) {
-			l.Fatalf("waited a minute for %s", what)
+			l.Fatalf("waited 90 s for %s", what)
 		}
 	}
 }
