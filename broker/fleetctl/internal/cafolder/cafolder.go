@@ -74,7 +74,7 @@ func (f *Folder) AddRoot() error {
 func (f *Folder) AddOwn(chainFile, keyFile string) error {
 	pair, err := tls.LoadX509KeyPair(chainFile, keyFile)
 	if err != nil {
-		return err
+		return fmt.Errorf("%s and %s are not a PEM chain, the issuing certificate first, and its unencrypted key: %w", chainFile, keyFile, err)
 	}
 	key, ok := pair.PrivateKey.(*ecdsa.PrivateKey)
 	if !ok || key.Curve != elliptic.P256() {

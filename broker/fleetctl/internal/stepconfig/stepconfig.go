@@ -45,17 +45,43 @@ func Read(path string) (*Config, error) {
 	}
 	decoder := json.NewDecoder(bytes.NewReader(c.original))
 	decoder.UseNumber()
-	switch err := decoder.Decode(&c.tree); {
-	case err != nil:
+	if err := decoder.Decode(&c.tree); err != nil {
 		return nil, fmt.Errorf("%s is not step-ca's ca.json: %w", path, err)
-	case len(c.texts("root")) == 0 || len(c.texts("crt")) == 0:
-		return nil, fmt.Errorf(`%s is not step-ca's ca.json: it lacks "root" or "crt"`, path)
-	case c.tree["db"] == nil:
-		return nil, fmt.Errorf(`%s has no "db", without which step-ca cannot revoke`, path)
-	case c.section("authority")["enableAdmin"] == true:
-		return nil, fmt.Errorf(`%s has "enableAdmin", so step-ca would ignore the provisioners in it; set it to false`, path)
+	}
+	if why := c.unfit(); why != "" {
+		return nil, fmt.Errorf("%s %s", path, why)
 	}
 	return c, nil
+}
+
+// unfit says why this step-ca would not start, or not do as the broker asks.
+func (c *Config) unfit() string {
+	authority := func(keys ...string) any {
+		value := c.tree["authority"]
+		for _, key := range keys {
+			section, _ := value.(object)
+			value = section[key]
+		}
+		return value
+	}
+	backend, _ := authority("type").(string)
+	deployment, _ := authority("deploymentType").(string)
+	switch {
+	case backend != "" && !strings.EqualFold(backend, "softcas"):
+		return fmt.Sprintf("is that of a registration authority (%s), which cannot make a CRL", backend)
+	case len(c.texts("root")) == 0 || len(c.texts("crt")) == 0:
+		return `is not step-ca's ca.json: it lacks "root" or "crt"`
+	case c.tree["db"] == nil:
+		return `has no "db", without which step-ca cannot revoke`
+	case strings.EqualFold(deployment, "linked"):
+		return "is that of a linked CA, which would ignore the provisioners in it; use a standalone one"
+	case authority("enableAdmin") == true:
+		return `has "enableAdmin", so step-ca would ignore the provisioners in it; set it to false`
+	case authority("policy", "x509", "allow") != nil || authority("policy", "x509", "deny", "uri") != nil:
+		// step-ca matches a URI by its host, and a URN has none.
+		return `has an X.509 "policy", under which step-ca refuses a host's name, urn:fleet:host:ID; remove it`
+	}
+	return ""
 }
 
 // section returns the object at key, which it makes if there is none.
@@ -86,7 +112,8 @@ func (c *Config) texts(key string) (texts []string) {
 func (c *Config) Certificates() ([]byte, error) {
 	var all []byte
 	for _, name := range slices.Concat(c.texts("crt"), c.texts("root")) {
-		if !filepath.IsAbs(name) { // from $STEPPATH, which holds config/ca.json
+		// step-ca goes by its working directory. fleet-step-ca.service makes that the folder above config.
+		if !filepath.IsAbs(name) {
 			name = filepath.Join(filepath.Dir(c.path), "..", name)
 		}
 		data, err := os.ReadFile(name)
@@ -105,7 +132,7 @@ func (c *Config) Provision(caURL string, key *ecdsa.PrivateKey) (others []string
 	if err != nil || u.Scheme != "https" || u.Host == "" || u.Path != "" || u.RawQuery != "" {
 		return nil, fmt.Errorf("%q is not step-ca's address: it looks like https://HOST:PORT", caURL)
 	}
-	if names := c.texts("dnsNames"); !slices.Contains(names, u.Hostname()) {
+	if names := c.texts("dnsNames"); !slices.Contains(names, u.Hostname()) && !slices.Contains(names, "["+u.Hostname()+"]") {
 		return nil, fmt.Errorf(`step-ca answers only to its "dnsNames" (%s), and not to %s`, strings.Join(names, ", "), u.Hostname())
 	}
 	point, err := key.PublicKey.Bytes()
