@@ -9,6 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"fleetidentity/broker/fleetctl/internal/display"
+	"fleetidentity/internal/adminclient"
 	"fleetidentity/internal/protocol"
 )
 
@@ -81,7 +82,10 @@ func (a *app) actCommands() (commands []*cobra.Command) {
 			if status {
 				return a.rotationStatus(ctx, names)
 			}
-			if all == (len(names) > 0) {
+			if all && len(names) > 0 {
+				return usagef("--all takes no names")
+			}
+			if !all && len(names) == 0 {
 				return usagef("name the hosts to %s, by name or host ID", act.name)
 			}
 			find := a.findHosts
@@ -105,24 +109,37 @@ func (a *app) act(ctx context.Context, act act, hosts []protocol.Host, reason st
 		return nil
 	}
 	if act.question != "" && a.asks() {
-		err := display.Table(a.errs, hosts, "NAME,HOST ID,STATE,ASSET TAG,LOCATION", func(h *protocol.Host) []string {
+		preview(a, hosts, "NAME,HOST ID,STATE,ASSET TAG,LOCATION", func(h *protocol.Host) []string {
 			return []string{h.Name, h.ID, h.State, h.AssetTag, h.Location}
 		})
-		if err := errors.Join(err, a.confirm("%s %s?", act.question, display.Plural(len(hosts), "host"))); err != nil {
+		if err := a.confirm("%s %s?", act.question, display.Plural(len(hosts), "host")); err != nil {
 			return err
 		}
 	}
-	var failed []error
-	for _, host := range hosts {
+	return inTurn(a, hosts, func(host protocol.Host) error {
 		outcome, err := a.broker.Act(ctx, host.ID, act.name, reason)
-		if err == nil {
-			err = a.result(outcome, "%s", act.done(&outcome.Host))
+		if err != nil {
+			return fmt.Errorf("%s: %w", host.Name, err)
 		}
+		_ = a.result(outcome, "%s", act.done(&outcome.Host)) // main reports it
 		if outcome.Warning != "" {
 			a.note("Warning: %s", outcome.Warning)
 		}
-		if err != nil {
-			failed = append(failed, fmt.Errorf("%s: %w", host.Name, err))
+		return nil
+	})
+}
+
+// inTurn acts on each item. Each result is printed at once, so that after a Ctrl-C the
+// screen shows what was done. A refusal does not spare the items after it. A
+// broker that gives no answer does, because each would wait for its own time-out.
+func inTurn[T any](a *app, items []T, do func(T) error) error {
+	var failed []error
+	for i, item := range items {
+		err := do(item)
+		_ = a.out.Flush() // main reports it
+		failed = append(failed, err)
+		if left := len(items) - i - 1; left > 0 && errors.Is(err, adminclient.ErrUnreachable) {
+			return fmt.Errorf("%w\n%d of %d were not tried", errors.Join(failed...), left, len(items))
 		}
 	}
 	return errors.Join(failed...)
@@ -130,13 +147,17 @@ func (a *app) act(ctx context.Context, act act, hosts []protocol.Host, reason st
 
 func (a *app) rotationStatus(ctx context.Context, names []string) error {
 	hosts, err := a.findHosts(ctx, names)
+	if len(names) == 0 {
+		err = a.broker.Hosts(ctx, adminclient.HostFilter{}, func(h *protocol.Host) {
+			if h.Rotation != nil {
+				hosts = append(hosts, *h)
+			}
+		})
+	}
 	if err != nil {
 		return err
 	}
-	if len(names) == 0 {
-		hosts = slices.DeleteFunc(hosts, func(h protocol.Host) bool { return h.Rotation == nil })
-	}
-	return list(a, hosts, "No host was asked to rotate.", "NAME,CAN ROTATE,LAST RECEIPT,ROTATION", func(h *protocol.Host) []string {
+	return list(a, itemsOf(hosts), "No host was asked to rotate.", "NAME,CAN ROTATE,LAST RECEIPT,ROTATION", func(h *protocol.Host) []string {
 		can := "no"
 		if slices.Contains(h.Capabilities, protocol.CapRotate) {
 			can = "yes"

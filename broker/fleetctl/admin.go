@@ -49,7 +49,7 @@ for server certificates only in its own --server-name.`,
 			if err != nil {
 				return err
 			}
-			return list(a, admins, "No credential is recorded.", "NAME,ROLE,STATE,SERVER NAMES,KEY", func(admin *protocol.Admin) []string {
+			return list(a, itemsOf(admins), "No credential is recorded.", "NAME,ROLE,STATE,SERVER NAMES,KEY", func(admin *protocol.Admin) []string {
 				state := "active"
 				if admin.Removed {
 					state = "removed"
@@ -110,5 +110,12 @@ func (a *app) addAdmin(ctx context.Context, admin protocol.Admin, out string) er
 	if err != nil {
 		return err
 	}
-	return issuer.WriteFolder(out, map[string][]byte{protocol.CredsCA: ca, protocol.CredsCert: []byte(cert.PEM), protocol.CredsKey: key})
+	err = issuer.WriteFolder(out, map[string][]byte{protocol.CredsCA: ca, protocol.CredsCert: []byte(cert.PEM), protocol.CredsKey: key})
+	if err != nil {
+		// Nobody holds the credential, and while it stands its name cannot be given again.
+		if _, stands := a.broker.RemoveAdmin(ctx, admin.Name); stands != nil {
+			return fmt.Errorf("%w; run 'fleetctl admin remove' for this name before you try again", err)
+		}
+	}
+	return err
 }

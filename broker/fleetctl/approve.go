@@ -137,10 +137,11 @@ func (a *app) approveInvited(ctx context.Context, approval protocol.Approval, dr
 		return err
 	}
 	if dryRun || len(waiting) == 0 {
-		return list(a, waiting, none, header, row)
+		return list(a, itemsOf(waiting), none, header, row)
 	}
 	if a.asks() {
-		if err := cmp.Or(display.Table(a.errs, waiting, header, row), a.confirm("Approve %s?", display.Plural(len(waiting), "invited machine"))); err != nil {
+		preview(a, waiting, header, row)
+		if err := a.confirm("Approve %s?", display.Plural(len(waiting), "invited machine")); err != nil {
 			return err
 		}
 	}
@@ -154,7 +155,7 @@ func (a *app) approveInvited(ctx context.Context, approval protocol.Approval, dr
 		invitation := waiting[i].Invitation
 		failed = append(failed, fmt.Errorf("%s: %w", cmp.Or(invitation.Name, invitation.AssetTag, invitation.EKHash), result.Err))
 	}
-	if err := a.listHosts(hosts, "No machine was approved."); err != nil {
+	if err := a.listHosts(itemsOf(hosts), "No machine was approved."); err != nil {
 		return err
 	}
 	if failed != nil {

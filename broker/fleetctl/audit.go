@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"cmp"
 	"context"
+	"encoding/json"
 	"fmt"
 	"slices"
 	"strings"
@@ -63,6 +64,9 @@ machine shows that: check it with --verify --file FILE --compare.`,
 	cmd.RunE = a.local(func(ctx context.Context, _ []string) (err error) {
 		if compare && (!verify || q.file == "") {
 			return usagef("--compare needs --verify and --file")
+		}
+		if a.given("until") && q.until.Before(q.since.Time) {
+			return usagef("--since %s is after --until %s", &q.since, &q.until)
 		}
 		if err = a.excludes("verify", append(filters, "last")...); err == nil && (q.file == "" || compare) {
 			err = a.connect()
@@ -128,7 +132,11 @@ func (a *app) audit(ctx context.Context, q *auditQuery, from adminclient.Cursor)
 	shown, array := 0, jsonArray{to: a.out}
 	show := func(e *protocol.Event) error {
 		if shown++; a.json {
-			return array.add(e)
+			line, err := json.Marshal(e)
+			if err != nil {
+				return err
+			}
+			return array.add(line)
 		}
 		return a.printEvent(e, cmp.Or(q.names[e.HostID], e.HostID), shown == 1)
 	}
@@ -164,9 +172,12 @@ func (a *app) audit(ctx context.Context, q *auditQuery, from adminclient.Cursor)
 	return err
 }
 
-// mayPick spares the decoding of a line that has neither the host's name nor the
-// ID of a host that has had it. No character of a name is escaped in JSON.
+// mayPick spares the decoding of a line that can neither match nor name a host for a
+// later one. No character of a type or a name is escaped in JSON.
 func (q *auditQuery) mayPick(line []byte) bool {
+	if q.kind != "" && !bytes.Contains(line, []byte(`"type":"`+q.kind+`"`)) && !bytes.Contains(line, []byte(`"host":{`)) {
+		return false
+	}
 	if q.host == "" {
 		return true
 	}
@@ -192,7 +203,7 @@ func (a *app) printEvent(e *protocol.Event, host string, first bool) error {
 	if first {
 		fmt.Fprintf(a.out, layout, "SEQ", "TIME", "TYPE", "BY", "HOST", "DETAIL")
 	}
-	cell := func(text string) string { return cmp.Or(protocol.Clean(text), "-") }
+	cell := display.Cell
 	_, err := fmt.Fprintf(a.out, layout, e.Seq, e.Time.Local().Format(time.RFC3339), cell(e.Type),
 		cell(display.Join(" via ", e.Actor, e.Via)), cell(host), cell(eventDetail(e)))
 	return err

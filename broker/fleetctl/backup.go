@@ -5,7 +5,10 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"os/signal"
 	"path/filepath"
+	"slices"
+	"syscall"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -28,7 +31,9 @@ backup of the same broker, and only by a complete one whose journal verifies.`,
 		Args: arguments(1, 1),
 	}
 	dirFlag(cmd, &dir)
-	cmd.RunE = a.local(func(_ context.Context, args []string) error {
+	cmd.RunE = a.local(func(ctx context.Context, args []string) error {
+		ctx, stop := interruptible(ctx)
+		defer stop()
 		if within(dir, filepath.Dir(args[0])) {
 			return usagef("%s is inside the broker's folder; put the backup elsewhere", args[0])
 		}
@@ -40,15 +45,24 @@ backup of the same broker, and only by a complete one whose journal verifies.`,
 		}
 		var info backup.Info
 		err := atomicfile.Stream(args[0], 0o600, func(w io.Writer) (err error) {
-			info, err = backup.Write(w, dir, time.Now())
+			info, err = backup.Write(ctx, w, dir, time.Now())
 			return err
 		})
 		if err != nil {
-			return err
+			return fmt.Errorf("no backup was written: %w", err)
 		}
 		return a.result(info, "Wrote %s, with %s. It holds the CA's key: keep it secret.", args[0], display.Plural(info.Records, "record"))
 	}, "dir")
 	return cmd
+}
+
+// interruptible lets a command clear up after Ctrl-C: half a backup holds the CA's
+// key, and half a restore stands in the way of the next. A second Ctrl-C ends it at once.
+func interruptible(ctx context.Context) (context.Context, context.CancelFunc) {
+	// Asking for an ignored signal would undo nohup.
+	ctx, stop := signal.NotifyContext(ctx, slices.DeleteFunc([]os.Signal{os.Interrupt, syscall.SIGTERM, syscall.SIGHUP}, signal.Ignored)...)
+	context.AfterFunc(ctx, stop)
+	return ctx, stop
 }
 
 // within reports whether the folder inner is outer or lies below it.
@@ -78,13 +92,15 @@ The restored broker signs nothing until 'fleetctl resume'.`,
 		Args: arguments(1, 1),
 	}
 	dirFlag(cmd, &dir)
-	cmd.RunE = a.local(func(_ context.Context, args []string) error {
+	cmd.RunE = a.local(func(ctx context.Context, args []string) error {
+		ctx, stop := interruptible(ctx)
+		defer stop()
 		f, err := os.Open(args[0])
 		if err != nil {
 			return err
 		}
 		defer f.Close()
-		info, err := backup.Restore(f, dir)
+		info, err := backup.Restore(ctx, f, dir)
 		if err != nil {
 			return fmt.Errorf("restoring %s: %w", args[0], err)
 		}

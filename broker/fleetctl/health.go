@@ -14,6 +14,9 @@ func (a *app) healthCommand() *cobra.Command {
 	cmd := &cobra.Command{Use: "health", Short: "Ask the broker how it is; exit 4 if it has a problem"}
 	cmd.Flags().BoolVar(&metrics, "metrics", false, "print its Prometheus metrics instead")
 	cmd.RunE = a.online(func(ctx context.Context, _ []string) error {
+		if err := a.excludes("metrics", "json"); err != nil {
+			return err
+		}
 		if metrics {
 			text, err := a.broker.Metrics(ctx)
 			if err == nil {

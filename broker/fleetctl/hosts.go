@@ -59,21 +59,33 @@ func (a *app) hostsCommand() *cobra.Command {
 			return a.showHost(ctx, args[0])
 		}
 		q.ExpiresBefore, q.SeenAfter, q.SeenBefore = q.expiresWithin.From(1), q.seenWithin.From(-1), q.unseenFor.From(-1)
-		hosts, err := a.broker.Hosts(ctx, q.HostFilter)
-		if err != nil {
+		hosts := a.hostsOf(ctx, &q)
+		if !asCSV {
+			return a.listHosts(hosts, "No host matches.")
+		}
+		var export invitecsv.Export
+		if err := hosts(export.Add); err != nil {
 			return err
 		}
-		if hosts = slices.DeleteFunc(hosts, q.rejects); len(hosts) == 0 && q.ca != "" {
-			if err := a.checkCA(ctx, q.ca); err != nil {
-				return err
-			}
-		}
-		if asCSV {
-			return invitecsv.WriteHosts(a.out, hosts)
-		}
-		return a.listHosts(hosts, "No host matches.")
+		return export.Write(a.out)
 	})
 	return cmd
+}
+
+func (a *app) hostsOf(ctx context.Context, q *hostQuery) source[protocol.Host] {
+	return func(visit func(*protocol.Host)) error {
+		found := false
+		err := a.broker.Hosts(ctx, q.HostFilter, func(h *protocol.Host) {
+			if !q.rejects(h) {
+				found = true
+				visit(h)
+			}
+		})
+		if err == nil && !found && q.ca != "" {
+			return a.checkCA(ctx, q.ca)
+		}
+		return err
+	}
 }
 
 // checkCA keeps a mistyped ID from looking like a CA that every host has left.
@@ -89,7 +101,7 @@ func (a *app) checkCA(ctx context.Context, id string) error {
 	return err
 }
 
-func (q *hostQuery) rejects(h protocol.Host) bool {
+func (q *hostQuery) rejects(h *protocol.Host) bool {
 	for key, value := range q.labels {
 		if have, ok := h.Labels[key]; !ok || have != value {
 			return true
@@ -103,7 +115,7 @@ func (q *hostQuery) rejects(h protocol.Host) bool {
 		strings.ToLower(q.search))
 }
 
-func (a *app) listHosts(hosts []protocol.Host, none string) error {
+func (a *app) listHosts(hosts source[protocol.Host], none string) error {
 	return list(a, hosts, none, "NAME,HOST ID,STATE,PROOF,ASSET TAG,LOCATION,EXPIRES,SEEN,NOTE", func(h *protocol.Host) []string {
 		note := display.Join("; ", h.Reason, display.Prefixed("alert: ", alertText(h.Alert)))
 		if r := h.Rotation; r != nil && (r.State == protocol.RotationRequested || r.State == protocol.RotationIssued) {

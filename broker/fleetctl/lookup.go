@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -13,11 +14,8 @@ import (
 )
 
 // findHosts looks every name up before anything is done, so that a typo in the
-// third does not leave the first two revoked. With no names it returns all.
+// third does not leave the first two revoked.
 func (a *app) findHosts(ctx context.Context, names []string) ([]protocol.Host, error) {
-	if len(names) == 0 {
-		return a.broker.Hosts(ctx, adminclient.HostFilter{})
-	}
 	hosts := make([]protocol.Host, len(names))
 	for i, name := range names {
 		var err error
@@ -45,9 +43,10 @@ func (a *app) findHost(ctx context.Context, name string) (protocol.Host, error) 
 	return host, err
 }
 
-// findUnknown is [app.findHosts] among the hosts that wait to be adopted.
+// findUnknown is [app.findHosts] among the hosts that wait to be adopted. With no names it returns all.
 func (a *app) findUnknown(ctx context.Context, names []string) ([]protocol.Host, error) {
-	unknown, err := a.broker.Hosts(ctx, adminclient.HostFilter{State: protocol.StateUnknown})
+	var unknown []protocol.Host
+	err := a.broker.Hosts(ctx, adminclient.HostFilter{State: protocol.StateUnknown}, func(h *protocol.Host) { unknown = append(unknown, *h) })
 	if err != nil || len(names) == 0 {
 		return unknown, err
 	}
@@ -85,6 +84,7 @@ func (a *app) hostNames(ctx context.Context) []string {
 	for i := range hosts {
 		names[i] = protocol.Clean(hosts[i].Name)
 	}
+	slices.Sort(names)
 	return names
 }
 

@@ -6,12 +6,16 @@ package main
 
 import (
 	"bufio"
+	"cmp"
 	"errors"
 	"fmt"
 	"os"
+	"os/signal"
 	"strings"
+	"syscall"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 	"golang.org/x/term"
 
 	"fleetidentity/internal/adminclient"
@@ -32,9 +36,15 @@ func main() {
 		in: bufio.NewReader(os.Stdin), out: bufio.NewWriter(os.Stdout), errs: os.Stderr,
 		terminal: term.IsTerminal(int(os.Stdin.Fd())),
 	}
+	// By default a closed pipe ends the process, which may be half-way through a list of revocations.
+	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
 	cmd, err := a.root().ExecuteC()
-	if err = errors.Join(err, a.out.Flush()); err == nil {
+	unwritten := a.out.Flush()
+	switch err = cmp.Or(err, unwritten); {
+	case err == nil:
 		return
+	case errors.Is(unwritten, syscall.EPIPE) && errors.Is(err, unwritten):
+		os.Exit(128 + int(syscall.SIGPIPE)) // in silence, as after "| head" any command does
 	}
 	a.note("fleetctl: %v", err)
 	code := exitCode(err)
@@ -69,7 +79,7 @@ func (a *app) root() *cobra.Command {
 	root.Long = root.Short + ".\n\nHOST is a host ID or a name. A DURATION looks like 90m, 12h or 7d.\nQuestions are asked only on a terminal."
 	root.Example = "  export FLEETCTL_URL=https://broker.example.org:8444 FLEETCTL_CREDS=~/fleet-admin\n  fleetctl pending\n  fleetctl approve WORD WORD WORD WORD WORD WORD --name studio-7"
 	root.SilenceErrors, root.SilenceUsage = true, true
-	root.SetFlagErrorFunc(func(_ *cobra.Command, err error) error { return usageError{err} })
+	root.SetFlagErrorFunc(flagError)
 	// A group runs only to refuse a wrong command, so its usage leaves that form out.
 	root.SetUsageTemplate(strings.Replace(root.UsageTemplate(), "{{if .Runnable}}", "{{if and .Runnable (not .Annotations.group)}}", 1) + "\n" + exitCodes + "\n")
 	root.SetVersionTemplate("fleetctl {{.Version}}\n")
@@ -97,7 +107,21 @@ func (a *app) root() *cobra.Command {
 			cmd.Args = arguments(0, 0)
 		}
 	})
+	// Cobra's own would answer an unknown shell with its help and exit code 0.
+	root.InitDefaultCompletionCmd()
+	completion, _, _ := root.Find([]string{"completion"})
+	onlyHolds(completion)
 	return root
+}
+
+func flagError(cmd *cobra.Command, err error) error {
+	unknown, ok := errors.AsType[*pflag.NotExistError](err)
+	if !ok {
+		return usageError{err}
+	}
+	var names []string
+	cmd.Flags().VisitAll(func(flag *pflag.Flag) { names = append(names, "--"+flag.Name) })
+	return usagef("%w%s", err, suggest.Hint("--"+cmp.Or(unknown.GetSpecifiedShortnames(), unknown.GetSpecifiedName()), names))
 }
 
 func walk(cmd *cobra.Command, visit func(*cobra.Command)) {
@@ -109,21 +133,33 @@ func walk(cmd *cobra.Command, visit func(*cobra.Command)) {
 
 // group returns a command that only holds others.
 func group(name, short string, commands ...*cobra.Command) *cobra.Command {
-	cmd := &cobra.Command{Use: name, Short: short, Args: cobra.ArbitraryArgs, Annotations: map[string]string{"group": "yes"}}
-	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		var names []string
-		for _, sub := range cmd.Commands() {
-			if sub.IsAvailableCommand() {
-				names = append(names, sub.Name())
-			}
-		}
-		if len(args) == 0 {
-			return usagef("name a command: %s", strings.Join(names, ", "))
-		}
-		return usagef("unknown command %q%s", args[0], suggest.Hint(args[0], names))
-	}
+	cmd := &cobra.Command{Use: name, Short: short}
+	onlyHolds(cmd)
 	cmd.AddCommand(commands...)
 	return cmd
+}
+
+func onlyHolds(cmd *cobra.Command) {
+	cmd.Args, cmd.Annotations = noUnknownCommand, map[string]string{"group": "yes"}
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		return usagef("name a command: %s", strings.Join(subcommands(cmd), ", "))
+	}
+}
+
+func noUnknownCommand(cmd *cobra.Command, args []string) error {
+	if len(args) == 0 {
+		return nil
+	}
+	return usagef("unknown command %q%s", args[0], suggest.Hint(args[0], subcommands(cmd)))
+}
+
+func subcommands(cmd *cobra.Command) (names []string) {
+	for _, sub := range cmd.Commands() {
+		if sub.IsAvailableCommand() {
+			names = append(names, sub.Name())
+		}
+	}
+	return names
 }
 
 // many is the upper bound of [arguments] for a command that has none.

@@ -13,6 +13,7 @@ import (
 	"fleetidentity/broker/brokertest"
 	"fleetidentity/internal/adminclient"
 	"fleetidentity/internal/protocol"
+	"fleetidentity/simtest/must"
 )
 
 // These tests need what no real host sends, or a clock that moves. The sessions
@@ -42,10 +43,7 @@ func TestAHostsTextStaysText(t *testing.T) {
 	const text = "=1+1\x1b[2J\u202e\r\nforged\trow"
 	host := b.NewHost()
 	host.Context.Serial, host.Context.Model = text, text
-	request, err := host.Request()
-	if err != nil {
-		t.Fatal(err)
-	}
+	request := must.Get(host.Request())
 	show := func(args ...string) {
 		t.Helper()
 		out := fleetctl(t, b, args...)
@@ -56,9 +54,7 @@ func TestAHostsTextStaysText(t *testing.T) {
 	show("pending")
 	show("approve", request.Fingerprint, "--dry-run")
 	fleetctl(t, b, "approve", request.Fingerprint, "--name", "ws")
-	if _, err := host.CheckIn(protocol.CheckIn{Alert: &protocol.Alert{Code: "dot1x-refused", Message: text}}); err != nil {
-		t.Fatal(err)
-	}
+	must.Get(host.CheckIn(protocol.CheckIn{Alert: &protocol.Alert{Code: "dot1x-refused", Message: text}}))
 	show("hosts", "--alert")
 	show("hosts", "--csv")
 	show("hosts", "ws")
@@ -101,9 +97,7 @@ func TestAuditPicksByTime(t *testing.T) {
 func TestAuditFollowsEveryHostThatHadAName(t *testing.T) {
 	b := brokertest.Start(t, brokertest.Options{})
 	for _, name := range []string{"Büro 1", "Büro 10", "Büro 1"} {
-		if _, err := b.Enrol(name).CheckIn(protocol.CheckIn{Force: true}); err != nil {
-			t.Fatal(err)
-		}
+		must.Get(b.Enrol(name).CheckIn(protocol.CheckIn{Force: true}))
 		fleetctl(t, b, "retire", name)
 	}
 	var events []protocol.Event
@@ -127,13 +121,7 @@ func TestAnInterruptedReplayIsNotResumed(t *testing.T) {
 
 	fleetctl(t, b, "restore", file, "--dir", dir)
 	restored := brokertest.Start(t, brokertest.Options{Dir: dir})
-	client, err := adminclient.New(restored.AdminURL, restored.CredsDir)
-	if err == nil {
-		_, err = client.Replay(t.Context(), []byte(half))
-	}
-	if err != nil {
-		t.Fatal(err)
-	}
+	must.Get(must.Get(adminclient.New(restored.AdminURL, restored.CredsDir)).Replay(t.Context(), []byte(half)))
 	if _, err := attempt(t, restored, "resume"); protocol.CodeOf(err) != protocol.CodeHeld {
 		t.Fatalf("half a replay was resumed: %v", err)
 	}
@@ -151,5 +139,39 @@ func TestANameThatMayBeAnothersIsNotUsed(t *testing.T) {
 	err := missingChoice(&protocol.Pending{Was: &protocol.HostRef{ID: "a", Name: "desk", State: protocol.StateRetired}}, protocol.Approval{})
 	if err == nil || !strings.Contains(err.Error(), "--replace a ") {
 		t.Errorf("for a retired host's TPM: %v", err)
+	}
+}
+
+func TestAListOfActsStopsOnlyWhenTheBrokerIsGone(t *testing.T) {
+	var screen bytes.Buffer
+	a, tried := &app{out: bufio.NewWriter(&screen)}, 0
+	err := inTurn(a, []error{nil, errors.New("refused"), adminclient.ErrUnreachable, nil, nil}, func(outcome error) error {
+		if screen.Len() != tried {
+			t.Errorf("after %d acts the screen shows %d", tried, screen.Len())
+		}
+		tried++
+		_ = a.out.WriteByte('.')
+		return outcome
+	})
+	if tried != 3 || exitCode(err) != 3 || !strings.Contains(err.Error(), "refused") || !strings.Contains(err.Error(), "2 of 5 were not tried") {
+		t.Errorf("%d were tried: %v", tried, err)
+	}
+}
+
+func TestACredentialThatCannotBeWrittenIsWithdrawn(t *testing.T) {
+	b := brokertest.Start(t, brokertest.Options{})
+	t.Chdir(t.TempDir())
+	// The working directory passes for an empty folder, and cannot be replaced.
+	if _, err := attempt(t, b, "admin", "add", "desk", "--out", "."); err == nil {
+		t.Fatal("it was written")
+	}
+	fleetctl(t, b, "admin", "add", "desk", "--out", "desk")
+}
+
+func TestAuditByTypeStillNamesHosts(t *testing.T) {
+	b := brokertest.Start(t, brokertest.Options{})
+	must.Get(b.Enrol("ws-1").CheckIn(protocol.CheckIn{Force: true}))
+	if out := fleetctl(t, b, "audit", "--type", "renewed"); strings.Count(out, "\n") != 2 || !strings.Contains(out, " ws-1 ") {
+		t.Errorf("got:\n%s", out)
 	}
 }

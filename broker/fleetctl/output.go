@@ -2,6 +2,7 @@ package main
 
 import (
 	"bufio"
+	"cmp"
 	"encoding/json"
 	"fmt"
 
@@ -23,23 +24,20 @@ func (a *app) printJSON(value any) error {
 	return encoder.Encode(value)
 }
 
-// A jsonArray prints an item a line, so that a long list is never in memory as text.
+// A jsonArray prints an item a line.
 type jsonArray struct {
 	to    *bufio.Writer // keeps its first error
 	begun bool
 }
 
-func (j *jsonArray) add(item any) error {
+func (j *jsonArray) add(item []byte) error {
 	lead := "[\n"
 	if j.begun {
 		lead = ",\n"
 	}
-	text, err := json.Marshal(item)
-	if err == nil {
-		j.begun = true
-		_, _ = j.to.WriteString(lead)
-		_, err = j.to.Write(text)
-	}
+	j.begun = true
+	_, _ = j.to.WriteString(lead)
+	_, err := j.to.Write(item)
 	return err
 }
 
@@ -51,21 +49,64 @@ func (j *jsonArray) end() {
 	}
 }
 
-// list prints items as a JSON array, or as a table. none is the note for an empty one.
-func list[T any](a *app, items []T, none, header string, row func(*T) []string) error {
-	switch {
-	case a.json:
-		array := jsonArray{to: a.out}
+// A source hands each of its items to visit, which does not keep it.
+type source[T any] func(visit func(*T)) error
+
+func itemsOf[T any](items []T) source[T] {
+	return func(visit func(*T)) error {
 		for i := range items {
-			if err := array.add(&items[i]); err != nil {
-				return err
-			}
+			visit(&items[i])
 		}
-		array.end()
 		return nil
-	case len(items) == 0:
+	}
+}
+
+// list prints items as a JSON array, or as a table. none is the note for an empty one.
+//
+// It prints nothing before it has them all: half a list must not pass for the whole,
+// and a pager must not keep the broker waiting.
+func list[T any](a *app, items source[T], none, header string, row func(*T) []string) error {
+	if a.json {
+		return listJSON(a.out, items)
+	}
+	table, empty := display.NewTable(a.out, header), true
+	err := items(func(item *T) {
+		table.Add(row(item))
+		empty = false
+	})
+	switch {
+	case err != nil:
+		return err
+	case empty:
 		a.note("%s", none)
 		return nil
 	}
-	return display.Table(a.out, items, header, row)
+	return table.Print()
+}
+
+func listJSON[T any](to *bufio.Writer, items source[T]) error {
+	var lines [][]byte
+	var unfit error
+	err := items(func(item *T) {
+		line, err := json.Marshal(item)
+		lines, unfit = append(lines, line), cmp.Or(unfit, err)
+	})
+	if err = cmp.Or(err, unfit); err != nil {
+		return err
+	}
+	array := jsonArray{to: to}
+	for _, line := range lines {
+		_ = array.add(line) // main reports it
+	}
+	array.end()
+	return nil
+}
+
+// preview shows a human the items that a question is about.
+func preview[T any](a *app, items []T, header string, row func(*T) []string) {
+	table := display.NewTable(a.errs, header)
+	for i := range items {
+		table.Add(row(&items[i]))
+	}
+	_ = table.Print() // like a note's, this error has nowhere to go
 }

@@ -1,8 +1,10 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"fmt"
+	"os"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -64,6 +66,10 @@ and revoke such hosts again yourself. Either goes in the audit log.`,
 }
 
 func (a *app) replay(ctx context.Context, path string) (replayed int, err error) {
+	// A pipe would be empty at the second reading, and so pass for a copy with nothing new.
+	if stat, err := os.Stat(path); err != nil || !stat.Mode().IsRegular() {
+		return 0, cmp.Or(err, fmt.Errorf("%s is not a plain file; the copy is read twice, so save it first", path))
+	}
 	health, err := a.broker.Health(ctx)
 	if err != nil {
 		return 0, err
@@ -92,6 +98,9 @@ func (a *app) replay(ctx context.Context, path string) (replayed int, err error)
 		replayed, batch = replayed+n, nil
 		return err
 	})
+	if err == nil && have.Seq+uint64(replayed) != end.Seq {
+		err = fmt.Errorf("%s changed while it was replayed; run this again", path)
+	}
 	return replayed, err
 }
 

@@ -19,9 +19,11 @@ import (
 	"net/http"
 	"net/url"
 	"path/filepath"
-	"slices"
 	"strings"
 	"time"
+
+	jsonv2 "github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
 
 	"fleetidentity/internal/protocol"
 	"fleetidentity/internal/trust"
@@ -51,7 +53,7 @@ func New(baseURL, credsDir string) (*Client, error) {
 	if !strings.Contains(baseURL, "://") {
 		baseURL = "https://" + baseURL
 	}
-	if u, err := url.Parse(baseURL); err != nil || u.Scheme != "https" || u.Host == "" {
+	if u, err := url.Parse(baseURL); err != nil || u.Scheme != "https" || u.Host == "" || strings.Trim(u.Path, "/") != "" {
 		return nil, fmt.Errorf("%q is not an admin URL: it looks like https://HOST:PORT", baseURL)
 	}
 	pair, err := tls.LoadX509KeyPair(filepath.Join(credsDir, protocol.CredsCert), filepath.Join(credsDir, protocol.CredsKey))
@@ -192,40 +194,40 @@ func call[T any](ctx context.Context, c *Client, r request) (out T, err error) {
 	return out, nil
 }
 
-// collect is [call] for a long array, which it decodes while the broker still
-// sends. It returns all of it or none.
-func collect[T any](ctx context.Context, c *Client, r request) ([]T, error) {
+// each is [call] for a long array. It hands visit each item while the broker still
+// sends, so after an error visit may have seen only a part. The item is used again.
+// Package jsonv2 decodes in half the time that encoding/json takes.
+func each[T any](ctx context.Context, c *Client, r request, visit func(*T)) error {
 	resp, err := c.open(ctx, r)
 	if err != nil {
-		return nil, err
+		return err
 	}
 	defer resp.Body.Close()
 	if resp.StatusCode/100 != 2 {
 		_, err = c.body(resp, r)
-		return nil, err
+		return err
 	}
-	decoder := json.NewDecoder(resp.Body)
-	if token, err := decoder.Token(); err != nil || token != json.Delim('[') {
-		return nil, c.unreachable(cmp.Or(err, errors.New("it sent no list")))
+	decoder := jsontext.NewDecoder(resp.Body)
+	if token, err := decoder.ReadToken(); err != nil || token.Kind() != '[' {
+		return c.unreachable(cmp.Or(err, errors.New("it sent no list")))
 	}
-	// In chunks, because a slice that grows leaves five times its size behind.
-	var chunks [][]T
-	for err == nil && decoder.More() {
-		chunk := make([]T, 256)
-		n := 0
-		for ; n < len(chunk) && err == nil && decoder.More(); n++ {
-			err = decoder.Decode(&chunk[n])
+	var item, zero T
+	for ; decoder.PeekKind() != ']'; item = zero {
+		if err := jsonv2.UnmarshalDecode(decoder, &item); err != nil {
+			return c.unreachable(fmt.Errorf("the list broke off: %w", err))
 		}
-		chunks = append(chunks, chunk[:n])
-	}
-	if err == nil {
-		_, err = decoder.Token()
-	}
-	if err != nil {
-		return nil, c.unreachable(fmt.Errorf("the list broke off: %w", err))
+		visit(&item)
 	}
 	_, _ = io.Copy(io.Discard, resp.Body) // so that the connection is used again
-	return slices.Concat(chunks...), nil
+	return nil
+}
+
+// collect returns all of a long array, or none.
+func collect[T any](ctx context.Context, c *Client, r request) (all []T, _ error) {
+	if err := each(ctx, c, r, func(item *T) { all = append(all, *item) }); err != nil {
+		return nil, err
+	}
+	return all, nil
 }
 
 func count(ctx context.Context, c *Client, r request) (int, error) {

@@ -11,12 +11,12 @@ import (
 	"fleetidentity/broker/brokertest"
 	"fleetidentity/internal/adminclient"
 	"fleetidentity/internal/protocol"
+	"fleetidentity/simtest/must"
 )
 
 func connect(t *testing.T, b *brokertest.Broker, creds string) *adminclient.Client {
 	t.Helper()
-	c, err := adminclient.New(b.AdminURL, creds)
-	check(t, err)
+	c := must.Get(adminclient.New(b.AdminURL, creds))
 	t.Cleanup(c.Close)
 	return c
 }
@@ -42,10 +42,8 @@ func credential(t *testing.T, b *brokertest.Broker, c *adminclient.Client, req p
 	key, csr, err := adminclient.NewKey()
 	check(t, err)
 	req.CSR = csr
-	cert, err := c.AddAdmin(t.Context(), req)
-	check(t, err)
-	ca, err := os.ReadFile(filepath.Join(b.CredsDir, protocol.CredsCA))
-	check(t, err)
+	cert := must.Get(c.AddAdmin(t.Context(), req))
+	ca := must.Get(os.ReadFile(filepath.Join(b.CredsDir, protocol.CredsCA)))
 	dir := t.TempDir()
 	for name, data := range map[string][]byte{protocol.CredsCA: ca, protocol.CredsKey: key, protocol.CredsCert: []byte(cert.PEM)} {
 		check(t, os.WriteFile(filepath.Join(dir, name), data, 0o600))
@@ -56,12 +54,17 @@ func credential(t *testing.T, b *brokertest.Broker, c *adminclient.Client, req p
 func TestManagerActsForAHuman(t *testing.T) {
 	b, admin := start(t, brokertest.Options{})
 	manager := connect(t, b, credential(t, b, admin, protocol.CertificateRequest{Name: "manager", Role: protocol.RoleManager}))
-	request, err := b.NewHost().Request()
-	check(t, err)
+	request := must.Get(b.NewHost().Request())
 	const human = "Zoë O'Neil+1"
 	host, err := manager.As(human).Approve(t.Context(), request.EnrolID, protocol.Approval{Words: request.Fingerprint})
 	if check(t, err); !strings.Contains(host.Approver, human) {
 		t.Errorf("approved by %q", host.Approver)
+	}
+}
+
+func TestAURLWithAPathIsRefused(t *testing.T) {
+	if _, err := adminclient.New("https://broker.example.org:8444/enrol", ""); err == nil || !strings.Contains(err.Error(), "https://HOST:PORT") {
+		t.Errorf("got %v", err)
 	}
 }
 
@@ -81,8 +84,7 @@ func TestANameStaysOnePathSegment(t *testing.T) {
 func TestFollowWakesAndResumes(t *testing.T) {
 	b, c := start(t, brokertest.Options{})
 	b.Enrol("ws-0")
-	at, err := c.CatchUp(t.Context(), adminclient.Cursor{}, discard)
-	check(t, err)
+	at := must.Get(c.CatchUp(t.Context(), adminclient.Cursor{}, discard))
 	ctx, cancel := context.WithCancel(t.Context())
 	events, done := make(chan protocol.Event, 8), make(chan adminclient.Cursor)
 	go func() {
@@ -121,8 +123,7 @@ func TestForkIsReportedAtAnyLength(t *testing.T) {
 	b.Restart()
 	b.Enrol("ws-2")
 	b.Enrol("ws-3")
-	at, err := c.CatchUp(t.Context(), adminclient.Cursor{}, discard)
-	check(t, err)
+	at := must.Get(c.CatchUp(t.Context(), adminclient.Cursor{}, discard))
 
 	b.Dir = old
 	b.Restart()

@@ -3,12 +3,13 @@ package adminclient
 import (
 	"bytes"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"net/url"
 	"strconv"
 	"time"
+
+	jsonv2 "github.com/go-json-experiment/json"
 
 	"fleetidentity/internal/protocol"
 )
@@ -48,7 +49,7 @@ func (at Cursor) Next(line []byte) (Record, error) {
 func (r *Record) Decode() error {
 	event, _, err := protocol.SplitLine(r.Line)
 	if err == nil {
-		err = json.Unmarshal(event, &r.Event)
+		err = jsonv2.Unmarshal(event, &r.Event)
 	}
 	switch {
 	case err != nil:

@@ -54,8 +54,9 @@ type HostFilter struct {
 	Alert                                bool
 }
 
-// Hosts lists the hosts that pass the filter.
-func (c *Client) Hosts(ctx context.Context, f HostFilter) ([]protocol.Host, error) {
+// Hosts hands visit the hosts that pass the filter, by name, so that a caller keeps
+// only what it needs of each. To keep a host, copy it. After an error the list is incomplete.
+func (c *Client) Hosts(ctx context.Context, f HostFilter, visit func(*protocol.Host)) error {
 	query := url.Values{}
 	if f.State != "" {
 		query.Set("state", f.State)
@@ -68,12 +69,12 @@ func (c *Client) Hosts(ctx context.Context, f HostFilter) ([]protocol.Host, erro
 			query.Set(key, at.UTC().Format(time.RFC3339))
 		}
 	}
-	return collect[protocol.Host](ctx, c, request{route: protocol.AdminHosts, query: query})
+	return each(ctx, c, request{route: protocol.AdminHosts, query: query}, visit)
 }
 
-// HostRefs lists only the ID, name and state of every host, in a tenth of the memory.
+// HostRefs lists only the ID, name and state of every host, in any order.
 func (c *Client) HostRefs(ctx context.Context) ([]protocol.HostRef, error) {
-	return collect[protocol.HostRef](ctx, c, request{route: protocol.AdminHosts})
+	return collect[protocol.HostRef](ctx, c, request{route: protocol.AdminHosts, query: url.Values{"refs": {"1"}}})
 }
 
 // Host returns one host, by its ID or name.

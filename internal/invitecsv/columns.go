@@ -40,11 +40,12 @@ var errOpenQuote = errors.New(`a quote (") opens here and takes in what follows;
 
 // A header says which field each column fills: "" for none.
 type header struct {
-	fields   []string
-	hash     int
-	ignored  []string
-	untitled []bool        // and empty so far
-	rows     map[int][]int // the rows that were read, by their number of cells
+	fields      []string
+	hash        int
+	ignored     []string
+	capitalised string        // see [List.Doubt]
+	untitled    []bool        // and empty so far
+	rows        map[int][]int // the rows that were read, by their number of cells
 }
 
 func readHeader(titles []string) (*header, error) {
@@ -58,6 +59,9 @@ func readHeader(titles []string) (*header, error) {
 		field := fields[fold(title)]
 		if kind, key, _ := strings.Cut(title, ":"); fold(kind) == "label" && key != "" {
 			field = LabelPrefix + strings.TrimSpace(key)
+			if kind != strings.ToLower(kind) && key != strings.ToLower(key) {
+				h.capitalised = title
+			}
 		}
 		if field == "" {
 			if h.untitled[i] = title == ""; title != "" {

@@ -40,45 +40,58 @@ func unguard(cell string) string {
 	return guarded.ReplaceAllString(cell, "$1$2")
 }
 
-// WriteHosts writes hosts as CSV in which a spreadsheet evaluates
-// nothing. Its columns include those that [Read] takes.
-func WriteHosts(w io.Writer, hosts []protocol.Host) error {
-	keys := map[string]bool{}
-	for i := range hosts {
-		for key := range hosts[i].Labels {
-			keys[key] = true
-		}
-	}
-	labels := slices.Sorted(maps.Keys(keys))
-	row := []string{"host_id", "name", "state", "asset_tag", "location", "ek_hash", "proof", "not_after", "last_seen",
-		"alert", "approver", "approved_at", "mac", "vendor", "model", "serial", "switch", "port"}
-	for _, key := range labels {
-		row = append(row, LabelPrefix+key)
-	}
-	out := csv.NewWriter(w)
-	for i := range hosts {
-		if err := out.Write(guardRow(row)); err != nil {
-			return err
-		}
-		h, alert := &hosts[i], ""
-		if h.Alert != nil {
-			alert = h.Alert.Message
-		}
-		row = append(row[:0], h.ID, h.Name, h.State, h.AssetTag, h.Location, h.Attestation.EKHash, string(h.Attestation.Proof),
-			stamp(h.NotAfter), stamp(h.LastSeen), alert, h.Approver, stamp(h.ApprovedAt),
-			h.Context.MAC, h.Context.Vendor, h.Context.Model, h.Context.Serial, h.Context.Switch, h.Context.Port)
-		for _, key := range labels {
-			row = append(row, h.Labels[key])
-		}
-	}
-	return out.WriteAll([][]string{guardRow(row)})
+// An Export is hosts as CSV in which a spreadsheet evaluates nothing. Its columns
+// include those that [Read] takes. The zero value is empty.
+//
+// The header names every label, so nothing can be written before the last host is known.
+type Export struct{ rows []exported }
+
+type exported struct {
+	cells  string // guarded, and joined by newlines, which Guard leaves in no cell
+	labels map[string]string
 }
 
-func guardRow(row []string) []string {
-	for i, cell := range row {
-		row[i] = Guard(cell)
+var exportTitles = []string{"host_id", "name", "state", "asset_tag", "location", "ek_hash", "proof", "not_after", "last_seen",
+	"alert", "approver", "approved_at", "mac", "vendor", "model", "serial", "switch", "port"}
+
+// Add appends a host's row.
+func (e *Export) Add(h *protocol.Host) {
+	alert := ""
+	if h.Alert != nil {
+		alert = h.Alert.Message
 	}
-	return row
+	cells := []string{h.ID, h.Name, h.State, h.AssetTag, h.Location, h.Attestation.EKHash, string(h.Attestation.Proof),
+		stamp(h.NotAfter), stamp(h.LastSeen), alert, h.Approver, stamp(h.ApprovedAt),
+		h.Context.MAC, h.Context.Vendor, h.Context.Model, h.Context.Serial, h.Context.Switch, h.Context.Port}
+	for i, cell := range cells {
+		cells[i] = Guard(cell)
+	}
+	e.rows = append(e.rows, exported{strings.Join(cells, "\n"), h.Labels})
+}
+
+// Write writes the header and the rows.
+func (e *Export) Write(w io.Writer) error {
+	found := map[string]bool{}
+	for _, r := range e.rows {
+		for key := range r.labels {
+			found[key] = true
+		}
+	}
+	keys, row := slices.Sorted(maps.Keys(found)), slices.Clone(exportTitles)
+	for _, key := range keys {
+		row = append(row, Guard(LabelPrefix+key))
+	}
+	out := csv.NewWriter(w)
+	_ = out.Write(row) // Error reports it, and any later one
+	for _, r := range e.rows {
+		row = slices.AppendSeq(row[:0], strings.SplitSeq(r.cells, "\n"))
+		for _, key := range keys {
+			row = append(row, Guard(r.labels[key]))
+		}
+		_ = out.Write(row)
+	}
+	out.Flush()
+	return out.Error()
 }
 
 func stamp(t time.Time) string {

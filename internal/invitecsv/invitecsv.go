@@ -7,6 +7,7 @@ package invitecsv
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/csv"
 	"errors"
 	"fmt"
@@ -37,6 +38,8 @@ type List struct {
 	Invitations []protocol.Invitation
 	Rows        []int    // of each invitation, as a spreadsheet numbers them
 	Ignored     []string // titles of the columns that were not read
+
+	capitalised string // the first title such as LABEL:TEAM
 }
 
 // A RowError is the fault of one row.
@@ -56,16 +59,22 @@ func (e Errors) Error() string {
 	return strings.Join(lines, "\n")
 }
 
-// Doubt describes the first asset tag that a spreadsheet may have formatted as a
-// number, or returns "". Such a tag may also be right, so it is kept as it stands.
+// Doubt describes what may not be as its author meant, or returns "": a label's key
+// in a heading's capitals, and the first asset tag that a spreadsheet may have
+// formatted as a number. Either may also be right, so it is kept as it stands.
 func (l *List) Doubt() string {
+	var doubts []string
+	if l.capitalised != "" {
+		doubts = append(doubts, fmt.Sprintf("the column %q keeps the capitals of its key, and a key in lower case is another label", l.capitalised))
+	}
 	for i := range l.Invitations {
 		if tag := l.Invitations[i].AssetTag; formatted.MatchString(tag) {
-			return fmt.Sprintf("row %d: the asset tag %q looks like a formatted number and is kept as it stands; "+
-				"if that is wrong, format the column as text and import the list again", l.Rows[i], tag)
+			doubts = append(doubts, fmt.Sprintf("row %d: the asset tag %q looks like a formatted number and is kept as it stands; "+
+				"if that is wrong, format the column as text and import the list again", l.Rows[i], tag))
+			break
 		}
 	}
-	return ""
+	return strings.Join(doubts, "; ")
 }
 
 // Explain turns the broker's refusal of l.Invitations into [Errors]. It returns
@@ -111,6 +120,7 @@ func readBody(rows *sheet, columns *header) (*List, error) {
 	var faults Errors
 	leave := func(h *header) {
 		faults = append(faults, h.misfits()...)
+		list.capitalised = cmp.Or(list.capitalised, h.capitalised)
 		for _, title := range h.ignored {
 			if len(list.Ignored) < maxIgnored && !slices.Contains(list.Ignored, title) {
 				list.Ignored = append(list.Ignored, title)

@@ -105,7 +105,7 @@ func TestLabelsAndUnreadColumns(t *testing.T) {
 		Invitations: []protocol.Invitation{{EKHash: hashA, Binding: protocol.Binding{Labels: map[string]string{"team": "render", "gpu": "yes", "floor": "2"}}}},
 		Rows:        []int{2}, Ignored: []string{"Locaton", "column 6 (no title)"},
 	}
-	if diff := cmp.Diff(want, list); diff != "" {
+	if diff := cmp.Diff(want, list, cmp.AllowUnexported(List{})); diff != "" {
 		t.Error(diff)
 	}
 }
@@ -115,6 +115,15 @@ func TestFormattedAssetTagsAreDoubted(t *testing.T) {
 		list, err := read("ek_hash;asset_tag\n{A};" + tag)
 		if err != nil || list.Invitations[0].AssetTag != tag || strings.HasPrefix(list.Doubt(), "row 2:") != want {
 			t.Errorf("%s: %v, %v", tag, list, err)
+		}
+	}
+}
+
+func TestALabelKeyInAHeadingsCapitalsIsDoubted(t *testing.T) {
+	for title, want := range map[string]bool{"LABEL:TEAM": true, "Label:Team": true, "Label:team": false, "label:GPU": false} {
+		list, err := read("ek_hash;" + title + "\n{A};render")
+		if err != nil || list.Invitations[0].Labels[title[len(LabelPrefix):]] != "render" || strings.Contains(list.Doubt(), title) != want {
+			t.Errorf("%s: %v, %v", title, list, err)
 		}
 	}
 }
@@ -162,17 +171,17 @@ func FuzzRead(f *testing.F) {
 			}
 			return
 		}
-		var hosts []protocol.Host
+		var hosts Export
 		for i := range list.Invitations {
 			inv := &list.Invitations[i]
 			inv.Labels = nil // the broker, not this package, limits their keys
 			if len(Guard(inv.Name)+Guard(inv.AssetTag)+Guard(inv.Location)) > protocol.MaxText {
 				return
 			}
-			hosts = append(hosts, protocol.Host{Binding: inv.Binding, Attestation: protocol.Attestation{EKHash: inv.EKHash}})
+			hosts.Add(&protocol.Host{Binding: inv.Binding, Attestation: protocol.Attestation{EKHash: inv.EKHash}})
 		}
 		var export bytes.Buffer
-		if err := WriteHosts(&export, hosts); err != nil {
+		if err := hosts.Write(&export); err != nil {
 			t.Fatal(err)
 		}
 		again, err := Read(&export)

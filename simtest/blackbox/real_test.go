@@ -13,7 +13,6 @@ import (
 	"testing"
 	"time"
 
-	"fleetidentity/broker/brokertest"
 	"fleetidentity/internal/protocol"
 	"fleetidentity/internal/trust"
 	"fleetidentity/simtest/internal/rig"
@@ -60,8 +59,8 @@ func TestRealSessions(t *testing.T) {
 }
 
 func softwareHost(s *session, args []string) {
-	client := &brokertest.Client{URL: "https://" + s.Public, AdminURL: "https://" + s.Admin}
-	s.Check(client.Trust(s.File(rig.BrokerDir)))
+	client, err := s.SoftwareHosts()
+	s.Check(err)
 	defer client.CloseIdle()
 	host := client.NewHost()
 	s.Check(host.Enrol(protocol.Approval{Binding: protocol.Binding{Name: args[0]}}))

@@ -11,6 +11,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 )
@@ -24,24 +25,37 @@ var Root = sync.OnceValues(func() (string, error) {
 // Build builds the commands and the simulator, and returns the folders that hold
 // them, as a PATH. Commands in $FLEET_BIN are taken as they are.
 var Build = sync.OnceValues(func() (string, error) {
+	return build([]string{"broker", "host", "internal", "simtest/simtpm"},
+		"./simtest/simtpm/simtpmd", "./broker/fleet-broker", "./broker/fleetctl", "./host/fleet-enrol", "./host/fleet-renew")
+})
+
+// buildManaged is apart from [Build], since these are slow to link and few tests need them.
+var buildManaged = sync.OnceValues(func() (string, error) {
+	return build([]string{"manager"}, "./manager/fleet-manager", "./host/fleet-agent", "./host/fleet-hostapi")
+})
+
+func build(sources []string, commands ...string) (path string, err error) {
 	root, err := Root()
 	if err != nil {
 		return "", err
 	}
 	// go test reuses a pass until a file that the test looked at changes.
-	for _, sources := range []string{"broker", "host", "internal", "simtest/simtpm"} {
-		_ = filepath.WalkDir(filepath.Join(root, sources), func(string, fs.DirEntry, error) error { return nil })
+	for _, folder := range sources {
+		_ = filepath.WalkDir(filepath.Join(root, folder), func(string, fs.DirEntry, error) error { return nil })
 	}
-	out, given := filepath.Join(root, "build", "simtest"), os.Getenv("FLEET_BIN")
-	build := exec.Command("go", "build", "-buildvcs=false", "-ldflags=-s -w", "-o", out+"/", "./simtest/simtpm/simtpmd")
-	if given == "" {
-		build.Args = append(build.Args, "./broker/fleet-broker", "./broker/fleetctl", "./host/fleet-enrol", "./host/fleet-renew")
-	} else {
-		out = given + ":" + out
+	out := filepath.Join(root, "build", "simtest")
+	path = out
+	if given := os.Getenv("FLEET_BIN"); given != "" {
+		path = given + ":" + out
+		commands = slices.DeleteFunc(commands, func(command string) bool { return !strings.HasPrefix(command, "./simtest/") })
 	}
-	build.Dir = root
-	if text, err := build.CombinedOutput(); err != nil {
+	if len(commands) == 0 {
+		return path, nil
+	}
+	cmd := exec.Command("go", append([]string{"build", "-buildvcs=false", "-ldflags=-s -w", "-o", out + "/"}, commands...)...)
+	cmd.Dir = root
+	if text, err := cmd.CombinedOutput(); err != nil {
 		return "", fmt.Errorf("building the commands: %w\n%s", err, text)
 	}
-	return out, nil
-})
+	return path, nil
+}

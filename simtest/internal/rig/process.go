@@ -133,3 +133,12 @@ func (p *Process) awaitReady(ready func() error) error {
 		}
 	}
 }
+
+// PID returns the process's ID.
+func (p *Process) PID() int { return p.cmd.Process.Pid }
+
+// Kill is kill -9.
+func (p *Process) Kill() {
+	_ = p.cmd.Process.Kill() // fails only if it has ended
+	<-p.done
+}

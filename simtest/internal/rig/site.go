@@ -10,6 +10,8 @@ import (
 	"path/filepath"
 	"strings"
 	"sync"
+
+	"fleetidentity/broker/brokertest"
 )
 
 // BrokerDir is the broker's folder, within a site's.
@@ -155,4 +157,10 @@ func (s *Site) Enrol(machine string, hostFlags ...string) error {
 		return err
 	}
 	return host.Wait()
+}
+
+// SoftwareHosts returns a client for hosts whose keys are in memory. The broker must be running.
+func (s *Site) SoftwareHosts() (*brokertest.Client, error) {
+	client := &brokertest.Client{URL: "https://" + s.Public, AdminURL: "https://" + s.Admin}
+	return client, client.Trust(s.File(BrokerDir))
 }

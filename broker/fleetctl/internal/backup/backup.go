@@ -7,9 +7,10 @@ package backup
 import (
 	"archive/tar"
 	"bytes"
+	"cmp"
 	"compress/gzip"
+	"context"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"io"
 	"io/fs"
@@ -38,23 +39,23 @@ type Info struct {
 
 // Write writes the backup of the broker's folder dir. It fails on a journal that
 // the broker would not start from.
-func Write(w io.Writer, dir string, now time.Time) (Info, error) {
+func Write(ctx context.Context, w io.Writer, dir string, now time.Time) (Info, error) {
 	info := Info{Version: version, Time: now.UTC().Truncate(time.Second)}
 	if _, err := statedir.ReadConfig(dir); err != nil {
 		return info, err
 	}
 	zip, _ := gzip.NewWriterLevel(w, gzip.BestSpeed) // the level is valid
 	archive := tar.NewWriter(zip)
-	add := func(name string, mode fs.FileMode, data []byte) error {
-		if err := archive.WriteHeader(&tar.Header{Name: name, Mode: int64(mode.Perm()), Size: int64(len(data)), ModTime: info.Time}); err != nil {
+	add := func(name string, mode fs.FileMode, size int64, content io.Reader) error {
+		if err := archive.WriteHeader(&tar.Header{Name: name, Mode: int64(mode.Perm()), Size: size, ModTime: info.Time}); err != nil {
 			return err
 		}
-		_, err := archive.Write(data)
+		_, err := io.CopyN(archive, stoppable{ctx, content}, size)
 		return err
 	}
 	manifest, err := json.Marshal(info)
 	if err == nil {
-		err = add(manifestName, 0o600, manifest)
+		err = add(manifestName, 0o600, int64(len(manifest)), bytes.NewReader(manifest))
 	}
 	// The snapshot goes before the segments are even listed, so that it is never ahead of them.
 	folder := os.DirFS(dir)
@@ -64,10 +65,23 @@ func Write(w io.Writer, dir string, now time.Time) (Info, error) {
 	if err == nil {
 		info.Records, err = addSegments(folder, add)
 	}
-	return info, errors.Join(err, archive.Close(), zip.Close())
+	return info, cmp.Or(err, archive.Close(), zip.Close())
 }
 
-type addFunc func(name string, mode fs.FileMode, data []byte) error
+// A stoppable reader fails once its context has ended.
+type stoppable struct {
+	ctx context.Context
+	r   io.Reader
+}
+
+func (s stoppable) Read(p []byte) (int, error) {
+	if err := context.Cause(s.ctx); err != nil {
+		return 0, err
+	}
+	return s.r.Read(p)
+}
+
+type addFunc func(name string, mode fs.FileMode, size int64, content io.Reader) error
 
 // addFiles follows links: a backup must hold the CA's key wherever that is kept.
 func addFiles(folder fs.FS, name string, add addFunc) error {
@@ -76,11 +90,7 @@ func addFiles(folder fs.FS, name string, add addFunc) error {
 		return err
 	}
 	if stat.Mode().IsRegular() {
-		data, err := fs.ReadFile(folder, name)
-		if err != nil {
-			return err
-		}
-		return add(name, stat.Mode(), data)
+		return addFile(folder, name, add)
 	}
 	if !stat.IsDir() {
 		return nil
@@ -93,6 +103,20 @@ func addFiles(folder fs.FS, name string, add addFunc) error {
 		}
 	}
 	return err
+}
+
+// addFile takes the size from the open file, because the broker may replace it at any time.
+func addFile(folder fs.FS, name string, add addFunc) error {
+	f, err := folder.Open(name)
+	if err != nil {
+		return err
+	}
+	defer f.Close()
+	stat, err := f.Stat()
+	if err != nil {
+		return err
+	}
+	return add(name, stat.Mode(), stat.Size(), f)
 }
 
 // lostAndFound is in a folder that is a file system of its own.
@@ -121,7 +145,7 @@ func addSegments(folder fs.FS, add addFunc) (uint64, error) {
 		if i == len(names)-1 { // the broker may be half-way through a line
 			data = data[:bytes.LastIndexByte(data, '\n')+1]
 		}
-		if err := errors.Join(c.follow(name, data), add(name, 0o600, data)); err != nil {
+		if err := cmp.Or(c.follow(name, data), add(name, 0o600, int64(len(data)), bytes.NewReader(data))); err != nil {
 			return 0, err
 		}
 	}

@@ -4,7 +4,10 @@ import (
 	"archive/tar"
 	"bytes"
 	"compress/gzip"
+	"context"
+	"crypto/rand"
 	"errors"
+	"io"
 	"os"
 	"path/filepath"
 	"strings"
@@ -18,7 +21,7 @@ import (
 func take(t testing.TB, dir string) []byte {
 	t.Helper()
 	var file bytes.Buffer
-	if _, err := Write(&file, dir, time.Now()); err != nil {
+	if _, err := Write(t.Context(), &file, dir, time.Now()); err != nil {
 		t.Fatal(err)
 	}
 	return file.Bytes()
@@ -45,7 +48,7 @@ func TestBackupsUnderLoadAllStart(t *testing.T) {
 			continue
 		}
 		dir := t.TempDir()
-		if _, err := Restore(bytes.NewReader(file), dir); err != nil {
+		if _, err := Restore(t.Context(), bytes.NewReader(file), dir); err != nil {
 			t.Fatal(err)
 		}
 		restored := brokertest.Start(t, brokertest.Options{Dir: dir})
@@ -68,7 +71,7 @@ func TestADamagedJournalIsNotBackedUp(t *testing.T) {
 	if err := errors.Join(err, os.WriteFile(segments[0], bytes.Replace(data, []byte("ws-1"), []byte("ws-2"), 1), 0o600)); err != nil {
 		t.Fatal(err)
 	}
-	if _, err := Write(new(bytes.Buffer), b.Dir, time.Now()); !errors.Is(err, protocol.ErrBrokenChain) {
+	if _, err := Write(t.Context(), new(bytes.Buffer), b.Dir, time.Now()); !errors.Is(err, protocol.ErrBrokenChain) {
 		t.Errorf("got %v", err)
 	}
 }
@@ -104,7 +107,7 @@ func TestABadBackupLeavesNothing(t *testing.T) {
 		{archive(t, manifestName, `{"version":1}`, "../outside", "x"), "not a file of a broker's folder"},
 	} {
 		parent := t.TempDir()
-		_, err := Restore(bytes.NewReader(test.file), filepath.Join(parent, "dir"))
+		_, err := Restore(t.Context(), bytes.NewReader(test.file), filepath.Join(parent, "dir"))
 		inside, _ := os.ReadDir(filepath.Join(parent, "dir"))
 		beside, _ := os.ReadDir(parent)
 		if err == nil || !strings.Contains(err.Error(), test.want) || len(inside) != 0 || len(beside) != 1 {
@@ -118,11 +121,42 @@ func FuzzRestore(f *testing.F) {
 	f.Add(archive(f, manifestName, `{"version":1}`, "broker.json", "{}", "ca/1/key.pem", "k"))
 	f.Fuzz(func(t *testing.T, file []byte) {
 		dir := t.TempDir()
-		_, err := Restore(bytes.NewReader(file), dir)
+		_, err := Restore(t.Context(), bytes.NewReader(file), dir)
 		_, noConfig := os.Stat(filepath.Join(dir, "broker.json"))
 		_, noHold := os.Stat(filepath.Join(dir, "RESTORED"))
 		if (err == nil) != (noConfig == nil) || (err == nil) != (noHold == nil) {
 			t.Fatal(err, noConfig, noHold)
 		}
 	})
+}
+
+// cancelling ends a context once n bytes have passed.
+type cancelling struct {
+	n      int
+	cancel func()
+}
+
+func (c *cancelling) Write(p []byte) (int, error) {
+	if c.n -= len(p); c.n <= 0 {
+		c.cancel()
+	}
+	return len(p), nil
+}
+
+func TestAnInterruptionLeavesNothing(t *testing.T) {
+	b, dir := brokertest.Start(t, brokertest.Options{}), t.TempDir()
+	if err := os.WriteFile(filepath.Join(b.Dir, "large"), bytes.Repeat([]byte(rand.Text()), 1<<20), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	file := take(t, b.Dir)
+
+	ctx, cancel := context.WithCancel(t.Context())
+	if _, err := Write(ctx, &cancelling{len(file) / 2, cancel}, b.Dir, time.Now()); !errors.Is(err, context.Canceled) {
+		t.Errorf("the backup went on: %v", err)
+	}
+	ctx, cancel = context.WithCancel(t.Context())
+	_, err := Restore(ctx, io.TeeReader(bytes.NewReader(file), &cancelling{len(file) / 2, cancel}), dir)
+	if left, _ := os.ReadDir(dir); !errors.Is(err, context.Canceled) || strings.Contains(err.Error(), "damaged") || len(left) > 0 {
+		t.Errorf("the restore ended with %v, and left %v", err, left)
+	}
 }

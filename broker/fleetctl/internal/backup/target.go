@@ -51,17 +51,20 @@ func configIn(path string) (config statedir.Config, err error) {
 		return config, err
 	}
 	defer f.Close()
-	_, archive, _, err := open(f)
+	plain, stop := inflate(f)
+	defer stop()
+	archive, _, err := open(plain)
 	if err != nil {
 		return config, err
 	}
 	for {
-		header, data, err := next(archive)
+		header, err := next(archive)
 		if err != nil {
 			return config, damaged(err)
 		}
 		if header.Name == statedir.ConfigFile {
-			return config, json.Unmarshal(data, &config)
+			err = json.NewDecoder(archive).Decode(&config)
+			return config, err
 		}
 	}
 }

@@ -13,19 +13,29 @@ import (
 	"fleetidentity/internal/protocol"
 )
 
-// Table prints items under a header whose titles are separated by commas.
-func Table[T any](to io.Writer, items []T, header string, row func(*T) []string) error {
-	w := tabwriter.NewWriter(to, 0, 0, 2, ' ', 0)
-	fmt.Fprintln(w, strings.ReplaceAll(header, ",", "\t"))
-	for i := range items {
-		cells := row(&items[i])
-		for j, cell := range cells {
-			cells[j] = cmp.Or(protocol.Clean(cell), "-")
-		}
-		fmt.Fprintln(w, strings.Join(cells, "\t"))
-	}
-	return w.Flush()
+// A Table holds rows until it knows the width of each column.
+type Table struct{ w *tabwriter.Writer }
+
+// NewTable starts a table under a header whose titles are separated by commas.
+func NewTable(to io.Writer, header string) Table {
+	t := Table{tabwriter.NewWriter(to, 0, 0, 2, ' ', 0)}
+	t.Add(strings.Split(header, ","))
+	return t
 }
+
+// Add appends a row, and may change cells.
+func (t Table) Add(cells []string) {
+	for i, cell := range cells {
+		cells[i] = Cell(cell)
+	}
+	fmt.Fprintln(t.w, strings.Join(cells, "\t"))
+}
+
+// Print writes the table.
+func (t Table) Print() error { return t.w.Flush() }
+
+// Cell is text as one short line, which is never blank.
+func Cell(text string) string { return cmp.Or(protocol.Clean(text), "-") }
 
 // Fields is a record in detail: pairs of a title and a value.
 type Fields [][2]string

@@ -38,7 +38,9 @@ func Scan(path string, at adminclient.Cursor, visit func(adminclient.Record) err
 			return at, err
 		}
 		record, err := at.Next(line)
-		if err != nil {
+		if err != nil && at.Seq == 0 {
+			return at, fmt.Errorf("%s: %w (is this a whole copy that 'fleetctl feed' kept?)", path, err)
+		} else if err != nil {
 			return at, fmt.Errorf("%s: %w", path, err)
 		}
 		if err := visit(record); err != nil {

@@ -4,6 +4,7 @@ package flagvalue
 import (
 	"errors"
 	"fmt"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -64,7 +65,7 @@ func (m *Moment) Set(text string) (err error) {
 		m.Time = ago.From(-1)
 		return nil
 	}
-	for _, layout := range []string{time.DateOnly, "2006-01-02 15:04", time.DateTime, time.RFC3339} {
+	for _, layout := range []string{time.DateOnly, "2006-01-02 15:04", time.DateTime, "2006-01-02T15:04", "2006-01-02T15:04:05", time.RFC3339} {
 		if m.Time, err = time.ParseInLocation(layout, text, time.Local); err == nil {
 			if layout == time.DateOnly && m.EndOfDay {
 				m.Time = m.AddDate(0, 0, 1).Add(-1)
@@ -97,10 +98,16 @@ type Labels map[string]string
 func (l *Labels) Type() string   { return "KEY=VALUE" }
 func (l *Labels) String() string { return display.Labels(*l) }
 
+// secondLabel finds what a list prints, and a spreadsheet's labels column takes, as two labels.
+var secondLabel = regexp.MustCompile(`[,;] *[\w./-]+=`)
+
 func (l *Labels) Set(text string) error {
 	key, value, ok := strings.Cut(text, "=")
 	if !ok || key == "" {
 		return errors.New("a label looks like team=render")
+	}
+	if secondLabel.MatchString(value) {
+		return errors.New("it looks like several labels; give --label once for each")
 	}
 	l.Put(key, value)
 	return nil

@@ -15,6 +15,7 @@ import (
 
 	"fleetidentity/broker/internal/issuer"
 	"fleetidentity/internal/protocol"
+	"fleetidentity/simtest/must"
 )
 
 func check(t *testing.T, err error) {
@@ -28,18 +29,15 @@ func check(t *testing.T, err error) {
 func newCA(t *testing.T) ([]byte, func(time.Time) []byte) {
 	dir := filepath.Join(t.TempDir(), "ca")
 	check(t, issuer.Create(dir, "Test CA", time.Now(), time.Now().Add(time.Hour)))
-	ca, err := issuer.LoadOne(dir)
-	check(t, err)
+	ca := must.Get(issuer.LoadOne(dir))
 	return issuer.BundlePEM([]*issuer.CA{ca}), func(at time.Time) []byte {
-		der, err := ca.CRL(t.Context(), at, nil)
-		check(t, err)
+		der := must.Get(ca.CRL(t.Context(), at, nil))
 		return pem.EncodeToMemory(&pem.Block{Type: "X509 CRL", Bytes: der})
 	}
 }
 
 func names(t *testing.T, dir string) (names []string) {
-	entries, err := os.ReadDir(dir)
-	check(t, err)
+	entries := must.Get(os.ReadDir(dir))
 	for _, entry := range entries {
 		names = append(names, entry.Name())
 	}
@@ -80,8 +78,7 @@ func TestAGoodCRLIsNeverReplacedByAWorse(t *testing.T) {
 	// After a change-over the old CA's files go, and a stranger's stay.
 	before := names(t, dir)
 	check(t, os.WriteFile(filepath.Join(dir, "0badc0de.0"), nil, 0o600))
-	_, err := WriteCRL(dir, other, otherCRL(now), now)
-	check(t, err)
+	must.Get(WriteCRL(dir, other, otherCRL(now), now))
 	after := names(t, dir)
 	if len(after) != 4 || !slices.Contains(after, "0badc0de.0") || slices.ContainsFunc(before, func(name string) bool { return name != CRLFile && slices.Contains(after, name) }) {
 		t.Errorf("%v became %v", before, after)
@@ -89,8 +86,7 @@ func TestAGoodCRLIsNeverReplacedByAWorse(t *testing.T) {
 }
 
 func TestNameHashIsOpenSSLs(t *testing.T) {
-	name, err := asn1.Marshal(pkix.Name{Country: []string{"CH"}, Organization: []string{" Zürich  ÄG "}, CommonName: "Fleet CA"}.ToRDNSequence())
-	check(t, err)
+	name := must.Get(asn1.Marshal(pkix.Name{Country: []string{"CH"}, Organization: []string{" Zürich  ÄG "}, CommonName: "Fleet CA"}.ToRDNSequence()))
 	// From openssl x509 -subject_hash.
 	if got, err := nameHash(name); err != nil || got != 0xce4b7094 {
 		t.Errorf("got %08x, %v", got, err)
