@@ -14,6 +14,7 @@ import (
 
 	"fleetidentity/broker/brokertest"
 	"fleetidentity/simtest/internal/rig"
+	"fleetidentity/simtest/must"
 )
 
 // A bench is a site whose errors end the test.
@@ -84,8 +85,7 @@ func (b *bench) tokenThenSign(cert string) error {
 
 // client speaks for software hosts to the broker, which must be running.
 func (b *bench) client() *brokertest.Client {
-	client := &brokertest.Client{URL: "https://" + b.Public, AdminURL: "https://" + b.Admin}
-	b.check(client.Trust(b.File(rig.BrokerDir)))
+	client := must.Get(b.SoftwareHosts())
 	b.t.Cleanup(client.CloseIdle)
 	return client
 }
