@@ -31,8 +31,9 @@ type Target struct {
 	Interface string
 }
 
-// options never lets the kernel give up: while the link is down I/O waits, and
-// none fails.
+// options has I/O wait for as long as the target is out of reach. A target that
+// answers with a refusal sets "do not retry", and then the kernel removes the
+// controller whatever the options say (nvmf_should_reconnect); see [Verity.Open].
 func (t Target) options() string {
 	options := fmt.Sprintf("transport=tcp,traddr=%s,trsvcid=%d,nqn=%s,hostnqn=%s,hostid=%s,ctrl_loss_tmo=-1,reconnect_delay=1,nr_io_queues=4",
 		t.Address.Addr(), t.Address.Port(), t.Subsystem, t.HostNQN, t.HostID)

@@ -34,7 +34,7 @@ func disk(change func(*superblock)) ([]byte, Verity) {
 // A false target chooses every byte of the disk. It gets the true table or none.
 func FuzzSuperblock(f *testing.F) {
 	image, v := disk(func(*superblock) {})
-	want := "1 d d 512 512 2 3 sha256 " + v.RootHash + " 07"
+	want := "1 d d 512 512 2 3 sha256 " + v.RootHash + " 07 1 restart_on_error"
 	if got, err := v.parameters(bytes.NewReader(image), "d"); got != want {
 		f.Fatalf("got %q, %v", got, err)
 	}

@@ -29,7 +29,10 @@ type Verity struct {
 	HashOffset uint64 // in bytes
 }
 
-// Open maps device so that the kernel checks every block as it is read.
+// Open maps device so that the kernel checks every block as it is read, and
+// reboots the machine when the device fails a read. A root that is gone never
+// comes back, and no program could be trusted to run without it. A block that
+// only fails its check is an I/O error for its reader.
 func (v Verity) Open(device string) error {
 	disk, err := os.Open(device)
 	if err != nil {
@@ -94,5 +97,5 @@ func (v Verity) parameters(disk io.ReaderAt, device string) (string, error) {
 	if s.SaltSize > 0 {
 		salt = hex.EncodeToString(s.Salt[:s.SaltSize])
 	}
-	return fmt.Sprintf("1 %[1]s %[1]s %[2]d %[2]d %d %d %s %s %s", device, size, s.DataBlocks, top, algorithm, v.RootHash, salt), nil
+	return fmt.Sprintf("1 %[1]s %[1]s %[2]d %[2]d %d %d %s %s %s 1 restart_on_error", device, size, s.DataBlocks, top, algorithm, v.RootHash, salt), nil
 }
