@@ -30,6 +30,7 @@ installkernel() {
 
 install() {
     install_commands
+    install_user
     install_supplicant
     install_verity
     install_splash
@@ -86,6 +87,15 @@ install_commands() {
     inst_multiple "$systemdutildir/network/99-default.link"
 }
 
+# The keeper's user, by the number that the root knows it by.
+install_user() {
+    local id
+    id=$(awk '$2 == "fleet-link" { print $3 }' /usr/lib/sysusers.d/fleet-host.conf)
+    echo "fleet-link:x:${id:?}:$id::/:/usr/sbin/nologin" >> "$initdir/etc/passwd"
+    echo "fleet-link:x:$id:" >> "$initdir/etc/group"
+    inst_simple "$moddir/61-fleet-tpm.rules" /usr/lib/udev/rules.d/61-fleet-tpm.rules
+}
+
 install_supplicant() {
     local files
     inst_multiple wpa_supplicant
@@ -120,7 +130,11 @@ install_splash() {
     for file in "$moddir"/theme/*; do
         inst_simple "$file" "/usr/share/plymouth/themes/fleet/${file##*/}"
     done
-    mkdir -p "$initdir/etc/plymouth"
+    # Without a locale Plymouth draws garbage for all but ASCII, and it looks for
+    # one only if this file exists.
+    inst_simple /usr/lib/locale/C.utf8/LC_CTYPE
+    mkdir -p "$initdir/usr/share/locale/nl/LC_MESSAGES" "$initdir/etc/plymouth"
+    : >> "$initdir/usr/share/locale/nl/LC_MESSAGES/plymouth.mo"
     printf '[Daemon]\nTheme=fleet\nShowDelay=0\n' > "$initdir/etc/plymouth/plymouthd.conf"
     # In case dracut's module is in this initramfs too.
     find "$initdir/usr" \( -path '*/plymouth/renderers/drm.so' -o -path '*/initrd-switch-root.target.wants/plymouth-*' \) -delete

@@ -5,8 +5,8 @@ package vm
 import (
 	"crypto/x509"
 	"fmt"
+	"image"
 	"image/png"
-	"os"
 	"strings"
 	"testing"
 	"time"
@@ -21,7 +21,11 @@ func TestEnrol(t *testing.T) {
 	site.Host.Boot(site.Image("1", Vars{"nic_drivers": ""}))
 	words := site.Host.Words()
 	site.Logf("the host shows %v", words)
-	Eventually(t, "six words on the screen", func() bool { return wordsOnScreen(t, site.Host.Screenshot("splash")) == 6 })
+	look := func() image.Image { return readScreen(t, site.Host.Screenshot("splash")) }
+	Eventually(t, "six words on the screen", func() bool { return wordsOnScreen(look()) == 6 })
+	if !blocksOnScreen(look()) {
+		t.Error("the screen garbles the serial number")
+	}
 	Eventually(t, "the switch port in the queue", func() bool { return strings.Contains(site.Ctl("pending", "--json"), "desk7") })
 
 	site.Ctl(append([]string{"approve", "--name", "desk-7"}, words...)...)
@@ -54,13 +58,31 @@ func holdsCertificateOf(t *testing.T, site *Site, host protocol.Host) *x509.Cert
 	return cert
 }
 
+func readScreen(t *testing.T, path string) image.Image {
+	screen, err := png.Decode(strings.NewReader(read(t, path)))
+	check(t, err)
+	return screen
+}
+
+// blocksOnScreen reports whether the bottom line has a solid bar, which no letter is.
+func blocksOnScreen(screen image.Image) bool {
+	const width, height = 48, 12
+	for x := range 1280 - width {
+		lit := 0
+		for i := range width * height {
+			if r, _, _, _ := screen.At(x+i%width, 742+i/width).RGBA(); r > 0x6000 {
+				lit++
+			}
+		}
+		if lit > width*height*9/10 {
+			return true
+		}
+	}
+	return false
+}
+
 // wordsOnScreen counts the theme's cards that have large white text on them.
-func wordsOnScreen(t *testing.T, path string) (words int) {
-	file, err := os.Open(path)
-	check(t, err)
-	defer file.Close()
-	screen, err := png.Decode(file)
-	check(t, err)
+func wordsOnScreen(screen image.Image) (words int) {
 	const width, height = 360, 140
 	for card := range 6 {
 		white := 0

@@ -72,6 +72,11 @@ func (d *desk) root(t *testing.T) {
 	// Nothing that the keeper or the supplicant has mapped is on the root disk.
 	d.expect(t, `for pid in $(cat /sys/fs/cgroup/system.slice/fleet-link.service/cgroup.procs); do
 		cat /proc/$pid/comm; grep -c " $(printf %02x:%02x $(mountpoint -d / | tr : ' ')) " /proc/$pid/maps || true; done`, "fleet-host\n0\nwpa_supplicant\n0")
+	// Both have a user of their own, with CAP_NET_BIND_SERVICE, CAP_NET_ADMIN and CAP_NET_RAW alone.
+	d.expect(t, `for pid in $(cat /sys/fs/cgroup/system.slice/fleet-link.service/cgroup.procs); do
+		echo $(stat -c %U /proc/$pid/fd) $(sed -n 's/^Cap\(Prm\|Bnd\):\s0*//p' /proc/$pid/status); done`, "fleet-link 3400 3400\nfleet-link 3400 3400")
+	d.expect(t, "stat -c '%U %G %a' /dev/tpmrm0", "fleet-link tss 660")
+	d.expect(t, "cd /proc/sys/net; cat ipv6/conf/enp0s3/disable_ipv6 ipv4/conf/enp0s3/arp_ignore", "1\n8")
 }
 
 // shortCertificate gives the host a certificate that lasts the given time.
@@ -155,9 +160,13 @@ func (d *desk) unplug() {
 	d.Switch.Run("systemctl restart hostapd.service")
 }
 
+// cable also kills the keeper and its helper while the root disk is out of reach.
 func (d *desk) cable(*testing.T) {
+	d.Host.Run(`pids=$(systemctl show --value -p MainPID fleet-link.service fleet-link-helper.service)
+		(while read state </sys/class/nvme/nvme0/state; [ $state = live ]; do sleep 0.5; done; kill -9 $pids) >/dev/null 2>&1 &`)
 	d.unplug()
-	d.Host.Expect(`nvme0: .*(timeout|error recovery|Reconnecting)`) // the disk has noticed too
+	d.Host.Expect("Reading this machine's identity")
+	d.Host.Expect("Waiting for a network cable")
 	d.Host.Cable(true)
 	d.recovers()
 }
@@ -246,6 +255,11 @@ func (d *desk) revocation(t *testing.T) {
 	before := d.Record(deskName)
 	d.Ctl("revoke", deskName, "--reason", "reported stolen")
 	d.Switch.Sync()
+	// The target refuses the next reconnection, after which the kernel makes no other.
+	d.Host.Run("(sleep 1; echo 1 >/sys/class/nvme/nvme0/reset_controller) >/dev/null 2>&1 &")
+	d.Host.Expect("nvme0: Removing controller")
+	d.Host.AwaitReboot()
+
 	d.Host.Boot(d.image)
 	d.Host.Expect(`The network refused this machine: .*desk-7 was revoked`)
 	d.Switch.Expect("certificate revoked")

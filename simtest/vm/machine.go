@@ -18,7 +18,7 @@ import (
 // What the workstation says of itself.
 const (
 	MAC    = "52:54:00:3f:a7:1c"
-	Serial = "5CG4217XKD"
+	Serial = "5CG4217XKD-Ü████" // the blocks show whether the screen can draw more than ASCII
 )
 
 // A Machine is a diskless workstation: a TPM, firmware with Secure Boot on, and

@@ -33,6 +33,7 @@ func (d *desk) reenrolRevoked(t *testing.T) {
 	}
 	d.Ctl("reenrol", deskName)
 	words := d.Host.Words()
+	d.Host.Expect("Serial " + Serial) // which only root could read, but for fleet-link stage
 	d.Host.Screenshot("re-enrol")
 	d.approveAgain(t, old, words)
 	d.recovers()

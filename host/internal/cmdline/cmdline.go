@@ -39,6 +39,9 @@ type Args struct {
 	RADIUSName   string // rd.dot1x.radius_name
 }
 
+// MACsec reports whether the link must be encrypted.
+func (a Args) MACsec() bool { return !a.NoDot1X && !a.NoMACsec }
+
 // Read parses the running kernel's command line.
 func Read() (Args, error) {
 	line, err := os.ReadFile("/proc/cmdline")

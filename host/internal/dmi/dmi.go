@@ -5,7 +5,11 @@
 package dmi
 
 import (
+	"cmp"
+	"errors"
 	"io/fs"
+	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 )
@@ -15,6 +19,10 @@ const Dir = "/sys/class/dmi/id"
 
 // NotSet stands for a value that is missing, unreadable or a placeholder.
 const NotSet = "not set"
+
+const uuid = "product_uuid"
+
+var serials = []string{"product_serial", "chassis_serial", "board_serial"}
 
 // Info describes the machine.
 type Info struct{ Vendor, Model, Serial, UUID string }
@@ -34,9 +42,21 @@ func Read(dir fs.FS) Info {
 	return Info{
 		Vendor: first("sys_vendor", "board_vendor"),
 		Model:  first("product_name", "board_name"),
-		Serial: first("product_serial", "chassis_serial", "board_serial"),
-		UUID:   strings.ToLower(first("product_uuid")),
+		Serial: first(serials...),
+		UUID:   strings.ToLower(first(uuid)),
 	}
+}
+
+// Share lets a group read those values in dir that only root may.
+func Share(dir string, group int) error {
+	var errs []error
+	for _, name := range append(slices.Clone(serials), uuid) {
+		path := filepath.Join(dir, name)
+		if err := cmp.Or(os.Chown(path, -1, group), os.Chmod(path, 0o440)); !errors.Is(err, fs.ErrNotExist) {
+			errs = append(errs, err)
+		}
+	}
+	return errors.Join(errs...)
 }
 
 var placeholders = []string{

@@ -29,7 +29,7 @@ func (h *host) run(ctx context.Context, e errand) outcome {
 		broker.DialTLS = e.preauth.DialTLS
 		// The supplicant checks the RADIUS server's certificate against this clock.
 		broker.OnTime = func(now time.Time) {
-			if err := clock.Set(now); err != nil {
+			if err := systemHelper.ask(favour{Clock: now}); err != nil {
 				h.log.Warn("cannot set the clock", "error", err)
 			}
 		}

@@ -34,11 +34,11 @@ type host struct {
 	written map[string]string // by file name
 }
 
-func newHost(args cmdline.Args, log *slog.Logger, display *splash.Display) *host {
+func newHost(args cmdline.Args, log *slog.Logger, draw func(splash.Screen)) *host {
 	h := &host{args: args, log: log, screens: make(chan splash.Screen, 16), written: map[string]string{}}
 	go func() {
 		for s := range h.screens {
-			display.Show(s)
+			draw(s)
 		}
 	}()
 	return h

@@ -1,24 +1,20 @@
 package link
 
 import (
+	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
-	"log/slog"
 	"os"
 	"os/signal"
 	"strings"
 	"syscall"
-	"text/tabwriter"
-	"time"
 
+	"fleetidentity/host/internal/clock"
 	"fleetidentity/host/internal/cmdline"
 	"fleetidentity/host/internal/splash"
 	"fleetidentity/host/internal/status"
 	"fleetidentity/internal/buildinfo"
-	"fleetidentity/internal/protocol"
 )
 
 const usage = `Usage: fleet-link COMMAND
@@ -32,6 +28,7 @@ The initramfs runs the other commands, through systemd:
 
   stage            copy what must outlive the initramfs to /run
   keep             authenticate, get an address, and repair the link for ever
+  helper           draw the screen and set the clock for keep, which is not root
   root             wait for the link, connect the root disk, open dm-verity
 
   --help, --version
@@ -49,7 +46,7 @@ const (
 // Main runs fleet-link with the arguments after its name, and returns the exit status.
 func Main(args []string) int {
 	switch command := strings.Join(args, " "); command {
-	case "--help", "-h", "help", "status --help", "stage --help", "keep --help", "root --help":
+	case "--help", "-h", "help", "status --help", "stage --help", "keep --help", "helper --help", "root --help":
 		fmt.Print(usage)
 		return 0
 	case "--version":
@@ -59,8 +56,12 @@ func Main(args []string) int {
 		return printStatus(os.Stdout, status.Path, command != "status")
 	case "stage":
 		return exit(stage("/"))
-	case "keep", "root":
-		return serve(command)
+	case "keep":
+		return untilStopped(runKeeper)
+	case "helper":
+		return untilStopped(runHelper)
+	case "root":
+		return untilStopped(runRoot)
 	}
 	fmt.Fprint(os.Stderr, usage)
 	return exitUsage
@@ -74,47 +75,56 @@ func exit(err error) int {
 	return 0
 }
 
-func serve(command string) int {
-	display := splash.System("fleet-link")
-	_, noInitramfs := os.Stat("/etc/initrd-release")
-	watched := command == "root" && noInitramfs == nil
+func untilStopped(run func(context.Context) int) int {
 	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM, os.Interrupt)
 	defer stop()
-	if watched {
+	return run(ctx)
+}
+
+// console is the kernel's log, which each of the units has as its standard output.
+var console = splash.Console{Name: "fleet-link", To: os.Stdout}
+
+func runKeeper(ctx context.Context) int {
+	args, err := readArgs()
+	if err != nil {
+		exit(err)
+		return exitUsage
+	}
+	log := console.Logger()
+	h := newHost(args, log, func(s splash.Screen) {
+		if err := systemHelper.ask(favour{Screen: &s}); err != nil {
+			log.Warn("cannot show a screen", "screen", s.State, "error", err)
+		}
+	})
+	last, _ := status.Read(status.Path) // there is one only after a restart
+	return exit(keep(ctx, h, args, last, log))
+}
+
+func runHelper(ctx context.Context) int {
+	return exit(systemHelper.serve(ctx, splash.New(console).Show, clock.Set))
+}
+
+func runRoot(ctx context.Context) int {
+	display := splash.New(console)
+	_, err := os.Stat("/etc/initrd-release")
+	booting := err == nil
+	if booting {
 		go rebootWhenStuck(ctx, display)
 	}
-	args, err := cmdline.Read()
-	if err == nil {
-		err = complete(args)
-	}
+	args, err := readArgs()
 	if err != nil {
-		if exit(err); watched {
+		if exit(err); booting {
 			display.Show(problem("This image is built wrongly", err.Error()))
 			<-ctx.Done()
 		}
 		return exitUsage
 	}
-	log := slog.New(slog.NewTextHandler(prefixed{splash.Log{Path: display.Console, Level: 5}}, &slog.HandlerOptions{
-		ReplaceAttr: func(_ []string, a slog.Attr) slog.Attr {
-			if a.Key == slog.TimeKey { // the kernel adds its own
-				return slog.Attr{}
-			}
-			return a
-		},
-	}))
-	h := newHost(args, log, display)
-	if command == "root" {
-		return exit(h.openRoot(ctx))
-	}
-	last, _ := status.Read(status.Path) // there is one only after a restart
-	return exit(keep(ctx, h, args, last, log))
+	return exit(newHost(args, console.Logger(), display.Show).openRoot(ctx))
 }
 
-type prefixed struct{ splash.Log }
-
-func (p prefixed) Write(line []byte) (int, error) {
-	_, err := p.Log.Write(append([]byte("fleet-link: "), line...))
-	return len(line), err
+func readArgs() (cmdline.Args, error) {
+	args, err := cmdline.Read()
+	return args, cmp.Or(err, complete(args))
 }
 
 // complete checks that nothing is missing. No check has a default that would skip it.
@@ -138,33 +148,4 @@ func complete(a cmdline.Args) error {
 		return errors.New("the kernel command line lacks " + strings.Join(missing, " "))
 	}
 	return nil
-}
-
-func printStatus(out io.Writer, path string, asJSON bool) int {
-	s, err := status.Read(path)
-	if errors.Is(err, os.ErrNotExist) {
-		err = fmt.Errorf("this machine did not boot through fleet-link: %w", err)
-	}
-	if err != nil {
-		return exit(err)
-	}
-	if asJSON {
-		data, _ := json.MarshalIndent(s, "", "  ") // it came from JSON
-		fmt.Fprintf(out, "%s\n", data)
-	} else {
-		protection := "none"
-		if s.MACsec {
-			protection = "802.1X and MACsec"
-		} else if s.Dot1X {
-			protection = "802.1X, not encrypted"
-		}
-		w := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
-		fmt.Fprintf(w, "state\t%s since %s\ndetail\t%s\nprotection\t%s\nport\t%s %s\naddress\t%s %s\nhostnqn\t%s\n",
-			s.State, s.Since.Format(time.RFC3339), protocol.Clean(s.Detail), protection, s.Port, s.MAC, s.Address, s.Interface, s.HostNQN)
-		w.Flush()
-	}
-	if s.State != status.Up {
-		return exitDown
-	}
-	return 0
 }

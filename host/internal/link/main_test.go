@@ -10,7 +10,9 @@ import (
 	"time"
 
 	"fleetidentity/host/internal/cmdline"
+	"fleetidentity/host/internal/dmi"
 	"fleetidentity/host/internal/status"
+	"fleetidentity/simtest/must"
 )
 
 func TestNoCheckIsSkippedForWantOfAnArgument(t *testing.T) {
@@ -64,7 +66,11 @@ func TestStatusCommand(t *testing.T) {
 
 func TestStageCopiesWhatLinksPointTo(t *testing.T) {
 	root := t.TempDir()
-	for path, text := range map[string]string{fileList: "/lib/libx.so.1\n", "lib/libx.so.1.2": "library", "usr/lib/" + unit: "unit"} {
+	files := map[string]string{fileList: "/lib/libx.so.1\n", "lib/libx.so.1.2": "library", dmi.Dir + "/board_serial": "7"}
+	for _, path := range survivors {
+		files["usr/lib/"+path] = "unit"
+	}
+	for path, text := range files {
 		path = filepath.Join(root, path)
 		equal(t, "mkdir", os.MkdirAll(filepath.Dir(path), 0o755), nil)
 		equal(t, "write", os.WriteFile(path, []byte(text), 0o755), nil)
@@ -74,8 +80,19 @@ func TestStageCopiesWhatLinksPointTo(t *testing.T) {
 	}
 	equal(t, "link", os.Symlink("libx.so.1.2", filepath.Join(root, "lib/libx.so.1")), nil)
 	equal(t, "stage", stage(root), nil)
-	for path, want := range map[string]string{ownRoot + "/lib/libx.so.1": "library", "run/" + unit: "unit"} {
+	for path, want := range map[string]string{ownRoot + "/lib/libx.so.1": "library", "run/" + survivors[0]: "unit"} {
 		got, _ := os.ReadFile(filepath.Join(root, path))
 		equal(t, path, string(got), want)
+	}
+	for path, want := range map[string]os.FileMode{ownRoot + helperDir: 0o750, dmi.Dir + "/board_serial": 0o440} {
+		equal(t, path, must.Get(os.Stat(filepath.Join(root, path))).Mode().Perm(), want)
+	}
+}
+
+func TestTheStatusCannotChooseTheKernelsOptions(t *testing.T) {
+	for _, id := range []string{"", "abab", "abababababab,traddr=192.0.2.1,ab"} {
+		if err := new(host).connect(t.Context(), status.Status{HostID: id}, errand{}, 1); err == nil || !strings.Contains(err.Error(), "not a host ID") {
+			t.Errorf("%q: %v", id, err)
+		}
 	}
 }

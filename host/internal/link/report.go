@@ -28,7 +28,7 @@ func (k *keeper) publish() {
 		k.log.Info("link", "state", state)
 	}
 	r.Detail, r.Enrolling, r.Alert = screen.State, screen.Words != "", k.shelved
-	r.Dot1X, r.MACsec = !k.args.NoDot1X, !k.args.NoDot1X && !k.args.NoMACsec
+	r.Dot1X, r.MACsec = !k.args.NoDot1X, k.args.MACsec()
 	if pair := k.keys.any(); pair != nil {
 		r.Name, r.HostID, r.HostNQN = pair.name, pair.hostID, nqn.Host(k.args.NQNPrefix, pair.hostID)
 	}

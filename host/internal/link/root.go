@@ -2,6 +2,7 @@ package link
 
 import (
 	"context"
+	"encoding/hex"
 	"errors"
 	"fmt"
 	"net"
@@ -47,7 +48,9 @@ func (h *host) openRoot(ctx context.Context) error {
 		} else if due(alertAt) {
 			alertAt, e.alert = after(10*time.Minute), &newFault(alertRoot, err.Error(), "").Alert
 			turn, cancel := context.WithTimeout(ctx, 10*time.Second)
-			h.log.Warn("alerted the broker", "error", h.run(turn, e).err)
+			if err := h.run(turn, e).err; err != nil {
+				h.log.Warn("cannot alert the broker", "error", err)
+			}
 			cancel()
 		}
 		select {
@@ -60,6 +63,10 @@ func (h *host) openRoot(ctx context.Context) error {
 
 // connect tries once. Each try takes the next of the target's addresses.
 func (h *host) connect(ctx context.Context, s status.Status, way errand, try int) error {
+	// The status comes from a process with fewer rights, and must not choose the kernel's options.
+	if _, err := hex.DecodeString(s.HostID); err != nil || len(s.HostID) != 32 {
+		return fmt.Errorf("%q is not a host ID", s.HostID)
+	}
 	name, portText, _ := net.SplitHostPort(h.args.Target) // cmdline has checked both
 	port, _ := strconv.ParseUint(portText, 10, 16)
 	ips, err := way.lease.Resolve(ctx, way.link, name)
@@ -68,9 +75,9 @@ func (h *host) connect(ctx context.Context, s status.Status, way errand, try int
 	}
 	target := rootdisk.Target{
 		Address: netip.AddrPortFrom(ips[(try-1)%len(ips)], uint16(port)), Subsystem: h.args.Subsystem,
-		HostNQN: s.HostNQN, HostID: nqn.HostID(s.HostID),
+		HostNQN: nqn.Host(h.args.NQNPrefix, s.HostID), HostID: nqn.HostID(s.HostID),
 	}
-	if s.MACsec { // a physical port's name may yet change, and binding to it protects nothing
+	if h.args.MACsec() { // a physical port's name may yet change, and binding to it protects nothing
 		target.Interface = secureName
 	}
 	device, err := rootdisk.Connect(ctx, target)

@@ -6,7 +6,6 @@
 package splash
 
 import (
-	"fmt"
 	"net"
 	"os"
 	"strings"
@@ -25,24 +24,28 @@ type Screen struct {
 
 // Display shows screens. It is safe for concurrent use.
 type Display struct {
-	Name     string // begins each console line
+	Console  Console
 	Plymouth string // address of plymouthd's socket
-	Console  string // the kernel's log device
 
 	mu   sync.Mutex
 	last Screen
 }
 
-// System returns the machine's own display, for the command with the given name.
+// New returns the display of the machine's Plymouth, which obeys root alone, and of console.
+func New(console Console) *Display {
+	return &Display{Console: console, Plymouth: "@/org/freedesktop/plymouthd"}
+}
+
+// System is New with the kernel's log as the console, for the command with the given name.
 func System(name string) *Display {
-	return &Display{Name: name, Plymouth: "@/org/freedesktop/plymouthd", Console: "/dev/kmsg"}
+	kmsg, _ := os.OpenFile("/dev/kmsg", os.O_WRONLY, 0) // a nil file only fails each write
+	return New(Console{Name: name, To: kmsg})
 }
 
 const (
 	maxMessage = 254 // one byte more ends plymouthd
 	maxDevice  = 70
 	maxWords   = 6*8 + 5
-	maxLine    = 900 // the kernel refuses longer log records
 )
 
 // Show replaces the screen. The console gets the lines that have changed, in
@@ -51,13 +54,13 @@ func (d *Display) Show(s Screen) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	if s.Words != "" && (s.Words != d.last.Words || s.Device != d.last.Device) {
-		d.print("fingerprint: " + s.Words)
+		d.Console.line(critical, "fingerprint: "+s.Words)
 	}
 	if s.Device != "" && (s.Words != d.last.Words || s.Device != d.last.Device) {
-		d.print(s.Device)
+		d.Console.line(critical, s.Device)
 	}
 	if s.State != "" && s.State != d.last.State {
-		d.print(s.State)
+		d.Console.line(critical, s.State)
 	}
 	d.last = s
 	d.send(s.message())
@@ -87,11 +90,6 @@ func field(text string, limit int) string {
 	return text
 }
 
-// print writes at the level "critical", which reaches the console under "quiet".
-func (d *Display) print(line string) {
-	Log{Path: d.Console, Level: 2}.line(d.Name + ": " + line)
-}
-
 func (d *Display) send(message string) {
 	conn, err := net.DialTimeout("unix", d.Plymouth, time.Second)
 	if err != nil {
@@ -101,26 +99,5 @@ func (d *Display) send(message string) {
 	_ = conn.SetDeadline(time.Now().Add(3 * time.Second))
 	if _, err := conn.Write(append([]byte{'M', 2, byte(len(message) + 1)}, message+"\x00"...)); err == nil {
 		_, _ = conn.Read(make([]byte, 1)) // the acknowledgement keeps screens in order
-	}
-}
-
-// Log writes lines to the kernel's log. Unlike the journal, that cannot block
-// on a root disk that is out of reach.
-type Log struct {
-	Path  string
-	Level int // a syslog level
-}
-
-// Write logs p as one line. It never fails.
-func (l Log) Write(p []byte) (int, error) {
-	l.line(strings.TrimSpace(string(p)))
-	return len(p), nil
-}
-
-// line opens the device each time, because the kernel limits the rate of each open file.
-func (l Log) line(text string) {
-	if f, err := os.OpenFile(l.Path, os.O_WRONLY|os.O_APPEND, 0); err == nil {
-		fmt.Fprintf(f, "<%d>%s\n", l.Level, field(text, maxLine))
-		f.Close()
 	}
 }

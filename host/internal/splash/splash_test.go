@@ -4,7 +4,6 @@ import (
 	"bufio"
 	"io"
 	"net"
-	"os"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -15,11 +14,8 @@ import (
 const words = "abstract accident acoustic announce argument artefact"
 
 func TestShow(t *testing.T) {
-	dir := t.TempDir()
-	d := &Display{Name: "fleet-enrol", Plymouth: filepath.Join(dir, "p"), Console: filepath.Join(dir, "kmsg")}
-	if err := os.WriteFile(d.Console, nil, 0o600); err != nil {
-		t.Fatal(err)
-	}
+	var console strings.Builder
+	d := &Display{Console: Console{Name: "fleet-enrol", To: &console}, Plymouth: filepath.Join(t.TempDir(), "p")}
 	d.Show(Screen{State: "Before Plymouth"})
 	plymouth, err := net.Listen("unix", d.Plymouth)
 	if err != nil {
@@ -42,9 +38,10 @@ func TestShow(t *testing.T) {
 			t.Errorf("Plymouth got %q, want %q", message, want)
 		}
 	}
-	console, _ := os.ReadFile(d.Console)
-	if want := "<2>fleet-enrol: Before Plymouth\n<2>fleet-enrol: fingerprint: a b\n<2>fleet-enrol: MAC x\n<2>fleet-enrol: Waiting\n<2>fleet-enrol: No  [2J way\n"; string(console) != want {
-		t.Errorf("the console got %q", console)
+	d.Console.Logger().Info("link", "state", "up")
+	if want := "<2>fleet-enrol: Before Plymouth\n<2>fleet-enrol: fingerprint: a b\n<2>fleet-enrol: MAC x\n<2>fleet-enrol: Waiting\n<2>fleet-enrol: No  [2J way\n" +
+		"<5>fleet-enrol: level=INFO msg=link state=up\n"; console.String() != want {
+		t.Errorf("the console got %q", &console)
 	}
 }
 
