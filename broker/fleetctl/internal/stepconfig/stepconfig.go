@@ -158,8 +158,12 @@ func (c *Config) Provision(caURL string, key *ecdsa.PrivateKey) (others []string
 			` "keyUsage": ["digitalSignature"], "extKeyUsage": ["` + usage + `"], "crlDistributionPoints": [` + strconv.Quote(idp) + `]}`
 		return object{
 			"type": "JWK", "name": name, "key": jwk, "options": object{"x509": object{"template": template}},
-			// Without disableRenewal a revoked host could renew, or rekey, around the broker.
-			"claims": object{"minTLSCertDuration": "1s", "defaultTLSCertDuration": "720h", "maxTLSCertDuration": "8784h", "disableRenewal": true, "enableSSHCA": false},
+			// Without disableRenewal a revoked host could renew, or rekey, around the broker. So it
+			// could with a certificate that step-ca's database has lost, unless an extension names its provisioner.
+			"claims": object{
+				"minTLSCertDuration": "1s", "defaultTLSCertDuration": "720h", "maxTLSCertDuration": "8784h",
+				"disableRenewal": true, "disableSmallstepExtensions": false, "enableSSHCA": false,
+			},
 		}
 	}
 	authority := c.section("authority")
