@@ -4,6 +4,7 @@ package atomicfile
 
 import (
 	"bufio"
+	"cmp"
 	"errors"
 	"io"
 	"os"
@@ -26,7 +27,7 @@ func Stream(path string, perm os.FileMode, fill func(io.Writer) error) error {
 	}
 	defer os.Remove(f.Name())
 	w := bufio.NewWriterSize(f, 1<<16)
-	if err := errors.Join(fill(w), w.Flush(), f.Chmod(perm), f.Sync(), f.Close()); err != nil {
+	if err := cmp.Or(fill(w), w.Flush(), f.Chmod(perm), f.Sync(), f.Close()); err != nil {
 		return err
 	}
 	if err := os.Rename(f.Name(), path); err != nil {
