@@ -63,6 +63,7 @@ func searchFiltersAndPaging(t test) {
 			t.Errorf("%s lists %d hosts, want %d", path, got, want)
 		}
 	}
+	desk.get("/hosts").says("v2 (1)")
 	desk.get("/hosts?labels=north").is(http.StatusBadRequest, "not a label")
 	desk.get("/hosts?from=x").is(http.StatusBadRequest, "start from the first page")
 }
@@ -179,7 +180,10 @@ func invitingMachines(t test) {
 	desk.post("/invitations", "ek_hash", strings.Repeat("e", 64), "name", "taken").is(http.StatusBadRequest, "taken")
 	desk.post("/invitations", "ek_hash", strings.Repeat("AB:", 31)+"AB", "name", "single").says("1 new")
 	r.sync()
-	desk.get("/invitations?q=sing").says("single").lacks("desk-1")
+	desk.get("/invitations?q=sing").says("single").lacks("desk-1", "Invite the list")
+	if desk.get("/invitations?state=open").find(`type="hidden" name="state" value="(\w+)"`) != "open" {
+		t.Error("a search would forget the state")
+	}
 }
 
 func anImportSaysAllItsCaveats(t test) {

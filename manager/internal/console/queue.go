@@ -34,8 +34,11 @@ func firstWords(words string) string {
 func matching(entries []protocol.Pending, text string) []protocol.Pending {
 	text = strings.ToLower(text)
 	return slices.DeleteFunc(entries, func(e protocol.Pending) bool {
-		c := e.Context
-		return !strings.Contains(strings.ToLower(join(" ", e.Fingerprint, e.Address, c.Vendor, c.Model, c.Serial, c.MAC, c.Switch, c.Port)), text)
+		c, invitedAs := e.Context, ""
+		if e.Invitation != nil {
+			invitedAs = e.Invitation.Name
+		}
+		return !strings.Contains(strings.ToLower(join(" ", invitedAs, e.Fingerprint, e.Address, c.Vendor, c.Model, c.Serial, c.MAC, c.Switch, c.Port)), text)
 	})
 }
 

@@ -5,6 +5,7 @@ import (
 	"net/url"
 	"regexp"
 	"strings"
+	"testing"
 	"time"
 
 	"fleetidentity/broker/brokertest"
@@ -227,5 +228,12 @@ func untrustedTextStaysText(t test) {
 	check(desk.upload("ek_hash,location\n"+strings.Repeat("a", 64)+`,"`+strings.ReplaceAll(odd, `"`, `""`)+`"`, "check", "1"))
 	for _, path := range []string{"/hosts", "/hosts/desk-1", "/alerts", "/audit", "/admins"} {
 		check(desk.get(path))
+	}
+}
+
+func TestTheFilterFindsAnInvitedName(t *testing.T) {
+	entries := []protocol.Pending{{}, {Invitation: &protocol.Invitation{Binding: protocol.Binding{Name: "anim-01"}}}}
+	if found := matching(entries, "Anim"); len(found) != 1 || found[0].Invitation == nil {
+		t.Errorf("found %+v", found)
 	}
 }

@@ -2,6 +2,7 @@ package store
 
 import (
 	"context"
+	"net"
 	"slices"
 	"strings"
 	"unicode"
@@ -82,7 +83,8 @@ func (s *Store) LabelCounts(ctx context.Context) (map[string]int, error) {
 	return counts, t.err
 }
 
-// words splits text for searching. A MAC is one word, however it is punctuated.
+// words splits text for searching. A MAC in pairs of digits is one word. The stored
+// index holds these words, so a change here needs a migration that rebuilds it.
 func words(text string) []string {
 	var all []string
 	for field := range strings.FieldsSeq(strings.ToLower(text)) {
@@ -126,8 +128,13 @@ func (h *Host) entries() []string { return entries(h.terms(), h.Name, h.ID) }
 // prefixes returns how an entry begins for each condition, in a fixed order.
 func (q HostQuery) prefixes() []string {
 	var all []string
-	for _, word := range words(protocol.Clean(q.Search)) {
-		all = append(all, termWord+word)
+	for field := range strings.FieldsSeq(protocol.Clean(q.Search)) {
+		if mac, err := net.ParseMAC(field); err == nil && strings.Contains(field, ".") { // as many switches print it
+			field = mac.String()
+		}
+		for _, word := range words(field) {
+			all = append(all, termWord+word)
+		}
 	}
 	exact := []string{termState + q.State, termFlag + q.Flag, termImage + q.Image, termProof + string(q.Proof)}
 	for key, value := range q.Labels {

@@ -208,7 +208,7 @@ func searchAgreesWithAScan(f *fleet) {
 
 func searchAsPeopleType(f *fleet) {
 	storetest.Seed(f, f.st, 30)
-	for _, typed := range []string{" DESK-000026 ", "52:54:00:00:00:1A", "52-54-00-00-00-1a", "52540000001a", "a000026", "sn0000026", storetest.Record(26).ID[:8]} {
+	for _, typed := range []string{" DESK-000026 ", "52:54:00:00:00:1A", "52-54-00-00-00-1a", "52540000001a", "5254.0000.001A", "a000026", "sn0000026", storetest.Record(26).ID[:8]} {
 		f.equal(typed, f.names(store.HostQuery{Search: typed}), []string{"desk-000026"})
 	}
 	f.equal("SQL", f.names(store.HostQuery{Search: "x' OR 1=1 --\x00\xff", Image: "%\x00"}), []string(nil))
