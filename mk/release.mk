@@ -43,11 +43,14 @@ copy = files=$$(cd $1 && find $3 -type f) && echo "$$files" | xargs -I{} install
 units = install -d $(UNITDIR) && for unit in $1; do \
 	sed -E 's,/usr/(bin|libexec)/fleet,$(PREFIX)/\1/fleet,' $$unit | install -m 644 /dev/stdin $(UNITDIR)/$${unit\#\#*/} || exit; done
 manuals = umask 022 && CGO_ENABLED=0 go run -trimpath ./packaging/manual $(NATIVE_BIN) $(TO)/share $(VERSION) $1
+# $(call commands,FOLDER,FILES) installs binaries of BIN, and their notices.
+commands = install -D -t $(TO)/$1 $(addprefix $(BIN)/,$2) && notices=$$(packaging/notices.sh $(addprefix $(BIN)/,$2)) && \
+	printf '%s\n' "$$notices" | install -D -m 644 /dev/stdin $(TO)/share/doc/$(@:install-%=%)/copyright
 
 # These install what is in BIN already.
 install-host: install-fleet-host
 install-fleet-host:
-	install -D -t $(TO)/bin $(addprefix $(BIN)/,$(HOST_COMMANDS))
+	$(call commands,bin,$(HOST_COMMANDS))
 	for name in enrol renew link; do ln -sf fleet-host $(TO)/bin/fleet-$$name; done
 	$(call units,$(wildcard host/*/*.service host/*/*.timer))
 	install -D -m 644 -t $(TO)/share/polkit-1/rules.d $(wildcard host/*/*.rules)
@@ -56,18 +59,18 @@ install-fleet-host:
 
 install-dracut: install-fleet-dracut
 install-fleet-dracut:
-	install -D -t $(TO)/lib/fleet/noenrol $(BIN)/noenrol/fleet-host
+	$(call commands,lib/fleet/noenrol,noenrol/fleet-host)
 	$(call copy,dracut,$(TO)/lib/dracut/modules.d,. ! -name '*.go')
 	chmod 755 $(TO)/lib/dracut/modules.d/*dot1x-macsec/*.sh
 
 install-fleet-broker:
-	install -D -t $(TO)/bin $(BIN)/fleet-broker
+	$(call commands,bin,fleet-broker)
 	$(call units,broker/fleet-broker/fleet-broker.service packaging/fleet-step-ca.service)
 	install -D -m 644 packaging/fleet-broker.sysusers $(TO)/lib/sysusers.d/fleet-broker.conf
 	$(call manuals,fleet-broker)
 
 install-fleet-manager:
-	install -D -t $(TO)/bin $(BIN)/fleet-manager
+	$(call commands,bin,fleet-manager)
 	$(call units,manager/fleet-manager/fleet-manager.service)
 	install -D -m 644 packaging/fleet-manager.sysusers $(TO)/lib/sysusers.d/fleet-manager.conf
 	install -D -m 644 packaging/fleet-manager.tmpfiles $(TO)/lib/tmpfiles.d/fleet-manager.conf
@@ -76,13 +79,14 @@ install-fleet-manager:
 
 # What changes another program, FreeRADIUS's drop-in included, is only an example.
 install-fleetctl:
-	install -D -t $(TO)/bin $(BIN)/fleetctl
+	$(call commands,bin,fleetctl)
 	install -D -t $(TO)/libexec deploy/nvmet/fleet-export
 	install -d $(DESTDIR)/etc/fleet
 	$(call units,$(wildcard deploy/systemd/*.service deploy/systemd/*.timer))
 	$(call copy,deploy/systemd,$(UNITDIR),fleet-*.d)
 	$(call copy,deploy,$(TO)/share/fleet,. ! -path './systemd/fleet-*' ! -name fleet-export)
 	$(call copy,docs,$(TO)/share/doc/fleetctl,.)
+	install -m 644 CHANGELOG.md $(TO)/share/doc/fleetctl
 	$(call manuals,fleetctl)
 
 # An upgrade restarts a package's SERVICES if they run. Removal also stops its

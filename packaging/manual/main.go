@@ -43,8 +43,8 @@ func write(share string, command *helptext.Command, version string) error {
 	}
 	for name, page := range pages {
 		var packed bytes.Buffer
-		zip := gzip.NewWriter(&packed)
-		_, _ = zip.Write([]byte(page)) // a buffer takes all
+		zip, _ := gzip.NewWriterLevel(&packed, gzip.BestCompression) // the level is valid
+		_, _ = zip.Write([]byte(page))                               // a buffer takes all
 		zip.Close()
 		files["man/man1/"+name+".1.gz"] = packed.String()
 	}

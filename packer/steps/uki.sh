@@ -14,7 +14,7 @@ if [[ ! -e $initramfs ]]; then
 	find initramfs -type f -mtime +7 ! -name lock -delete
 	# Without --nostrip, dracut alters Go binaries and breaks module signatures.
 	SOURCE_DATE_EPOCH=0 dracut --quiet --force --reproducible --nostrip --compress 'zstd -12 -q' \
-		--no-hostonly --no-hostonly-cmdline --no-early-microcode \
+		--no-hostonly --no-hostonly-cmdline --no-early-microcode --fwdir /usr/lib/firmware \
 		--modules 'dash base dot1x-macsec' --kver "$kernel" "$initramfs.new"
 	mv "$initramfs.new" "$initramfs"
 fi

@@ -4,6 +4,7 @@ package release
 
 import (
 	"crypto/sha256"
+	"debug/buildinfo"
 	"debug/elf"
 	"fmt"
 	"io/fs"
@@ -16,6 +17,8 @@ import (
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
+
+	"fleetidentity/simtest/must"
 )
 
 var packages = []string{"fleet-host", "fleet-dracut", "fleet-broker", "fleet-manager", "fleetctl"}
@@ -85,7 +88,7 @@ func testContents(t *testing.T, source string) {
 		binaries := 0
 		for _, name := range packages {
 			root, rpm := unpack(t, source, arch, name), built(t, source, name+"-*."+want.rpm+".rpm")
-			files := manifest(t, root)
+			files, notices := manifest(t, root), read(root+"/usr/share/doc/"+name+"/copyright")
 			same(t, name+"'s .deb and .rpm", files, rpmManifest(t, rpm))
 			if got := run(t, "", "rpm", "--query", "--package", rpm, "--queryformat", "%{NAME} %{ARCH}"); got != name+" "+want.rpm {
 				t.Errorf("%s is %s", rpm, got)
@@ -108,6 +111,11 @@ func testContents(t *testing.T, source string) {
 					t.Errorf("%s for %s is %v, dynamic %v", file, arch, binary.Machine, dynamic)
 				}
 				binary.Close()
+				for _, module := range must.Get(buildinfo.ReadFile(root + file)).Deps {
+					if !regexp.MustCompile(regexp.QuoteMeta(module.Path+"@"+module.Version) + `\s+[^=\s]`).MatchString(notices) {
+						t.Errorf("%s lacks the licence of %s", name, module.Path)
+					}
+				}
 			}
 		}
 		if binaries != 7 {
