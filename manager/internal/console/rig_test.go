@@ -11,8 +11,6 @@ import (
 	"net/http/cookiejar"
 	"net/http/httptest"
 	"net/url"
-	"os"
-	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
@@ -23,6 +21,7 @@ import (
 	"fleetidentity/internal/adminclient"
 	"fleetidentity/internal/agentpb"
 	"fleetidentity/internal/protocol"
+	"fleetidentity/manager/internal/credstest"
 	"fleetidentity/manager/internal/feed"
 	"fleetidentity/manager/internal/people"
 	"fleetidentity/manager/internal/people/peopletest"
@@ -67,7 +66,7 @@ func (r *rig) following() *rig {
 func serve(t *testing.T, st *store.Store, site string) *rig {
 	broker, server := brokertest.Start(t, brokertest.Options{}), httptest.NewUnstartedServer(nil)
 	t.Cleanup(server.Close)
-	client := must.Get(adminclient.New(broker.AdminURL, managerCredential(t, broker)))
+	client := must.Get(adminclient.New(broker.AdminURL, credstest.New(t, broker)))
 	t.Cleanup(client.Close)
 	server.Config.Handler = must.Get(New(Config{
 		Store: st, Broker: client, Log: slog.New(slog.NewTextHandler(failOnLog{t}, nil)),
@@ -227,16 +226,4 @@ func (r *rig) report(hostID string, status store.Status, samples ...store.Sample
 	status.Capabilities = []string{agentpb.CapReboot}
 	now := time.Now()
 	storetest.Must(r.t, r.Store.Record(r.t.Context(), "replica", []*store.Report{{HostID: hostID, ConnectedAt: now, At: now.Add(r.skew), Status: &status, Samples: samples}}))
-}
-
-func managerCredential(t *testing.T, b *brokertest.Broker) string {
-	dir := t.TempDir()
-	key, csr, err := adminclient.NewKey()
-	storetest.Must(t, err)
-	var cert protocol.Certificate
-	storetest.Must(t, b.Admin(protocol.AdminAddAdmin, protocol.CertificateRequest{CSR: csr, Name: "manager", Role: protocol.RoleManager}, &cert))
-	for name, data := range map[string][]byte{protocol.CredsKey: key, protocol.CredsCert: []byte(cert.PEM), protocol.CredsCA: must.Get(os.ReadFile(filepath.Join(b.CredsDir, protocol.CredsCA)))} {
-		storetest.Must(t, os.WriteFile(filepath.Join(dir, name), data, 0o600))
-	}
-	return dir
 }

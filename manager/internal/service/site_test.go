@@ -4,7 +4,6 @@ import (
 	"context"
 	"crypto/tls"
 	"log/slog"
-	"os"
 	"path/filepath"
 	"slices"
 	"sync"
@@ -17,10 +16,10 @@ import (
 	"google.golang.org/grpc/status"
 
 	"fleetidentity/broker/brokertest"
-	"fleetidentity/internal/adminclient"
 	"fleetidentity/internal/agentpb"
 	"fleetidentity/internal/protocol"
 	"fleetidentity/manager/internal/bootmap"
+	"fleetidentity/manager/internal/credstest"
 	"fleetidentity/manager/internal/service"
 	"fleetidentity/manager/internal/store"
 	"fleetidentity/manager/internal/store/storetest"
@@ -53,7 +52,7 @@ func runCases(t *testing.T, database func(testing.TB) string) {
 			t.Run(name, func(t *testing.T) {
 				s := &site{T: t, broker: brokertest.Start(t, brokertest.Options{}), database: database(t)}
 				s.st = storetest.OpenAt(t, s.database)
-				s.creds = s.credential()
+				s.creds = credstest.New(t, s.broker)
 				run(s)
 			})
 		})
@@ -72,20 +71,6 @@ type site struct {
 func (s *site) must(err error) {
 	s.Helper()
 	storetest.Must(s, err)
-}
-
-func (s *site) credential() string {
-	key, csr, err := adminclient.NewKey()
-	s.must(err)
-	var issued protocol.Certificate
-	s.must(s.broker.Admin(protocol.AdminAddAdmin, protocol.CertificateRequest{CSR: csr, Name: "manager", Role: protocol.RoleManager, ServerNames: []string{"127.0.0.1"}}, &issued))
-	ca, err := os.ReadFile(filepath.Join(s.broker.CredsDir, protocol.CredsCA))
-	s.must(err)
-	dir := s.TempDir()
-	for name, data := range map[string][]byte{protocol.CredsCA: ca, protocol.CredsCert: []byte(issued.PEM), protocol.CredsKey: key} {
-		s.must(os.WriteFile(filepath.Join(dir, name), data, 0o600))
-	}
-	return dir
 }
 
 func (s *site) config() service.Config {
