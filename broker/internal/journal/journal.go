@@ -7,6 +7,7 @@
 package journal
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"io"
@@ -47,7 +48,7 @@ type Journal struct {
 	segments []uint64 // the first record of each
 	head     Position // includes what is only buffered
 	synced   uint64
-	buffer   []byte
+	buffer   bytes.Buffer // grows by doubling, where append would copy a large batch many times
 	flushing bool
 	flushed  chan struct{} // closed, and replaced, after each flush
 	err      error         // once set, nothing more is written
@@ -87,7 +88,7 @@ func (j *Journal) Append(event []byte) error {
 		return j.err
 	}
 	line, hash := protocol.SealLine(j.head.Hash, event)
-	j.buffer = append(j.buffer, line...)
+	j.buffer.Write(line)
 	j.head = Position{j.head.Seq + 1, hash}
 	return nil
 }
@@ -115,8 +116,8 @@ func (j *Journal) Sync(seq uint64) error {
 
 // flush is called with mu held, and releases it during the write.
 func (j *Journal) flush() {
-	data, last := j.buffer, j.head.Seq
-	j.buffer, j.flushing = nil, true
+	data, last := j.buffer.Bytes(), j.head.Seq
+	j.buffer, j.flushing = bytes.Buffer{}, true
 	first := j.synced + 1
 	j.mu.Unlock()
 	var err error

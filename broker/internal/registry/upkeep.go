@@ -15,7 +15,7 @@ func (r *Registry) Maintain() {
 	if r.held() == nil {
 		maps.DeleteFunc(r.revoked, func(_ string, c revocation) bool { return now.After(c.NotAfter.Add(maxDowntime)) })
 	}
-	due := r.journal.Head().Seq >= r.snapshotAt+r.SnapshotEvery
+	due := !r.restored && r.journal.Head().Seq >= r.snapshotAt+r.SnapshotEvery // a replay would outdate it at once
 	r.mu.Unlock()
 	if due {
 		if err := r.snapshot(); err != nil {
