@@ -257,7 +257,7 @@ func (d *desk) revocation(t *testing.T) {
 	d.Switch.Sync()
 	// The target refuses the next reconnection, after which the kernel makes no other.
 	d.Host.Run("(sleep 1; echo 1 >/sys/class/nvme/nvme0/reset_controller) >/dev/null 2>&1 &")
-	d.Host.Expect("nvme0: Removing controller")
+	d.Host.Expect("nvme0: Connect for subsystem .* is not allowed")
 	d.Host.AwaitReboot()
 
 	d.Host.Boot(d.image)
