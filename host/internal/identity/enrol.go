@@ -9,6 +9,7 @@ import (
 	"crypto/rand"
 	"encoding/pem"
 	"errors"
+	"sync"
 	"time"
 
 	"fleetidentity/host/internal/client"
@@ -146,25 +147,23 @@ func (r *run) await(ctx context.Context, id string, changes <-chan protocol.Cont
 // request also returns the channel on which the machine's context changes.
 func (r *run) request(ctx context.Context, key *tpm.Key, order *protocol.OrderProof) (_ *protocol.EnrolAnswer, changes <-chan protocol.Context, _ error) {
 	in := protocol.EnrolRequest{Order: order}
-	// While the TPM works, the machine is described and the connection is made.
-	reached := make(chan error)
-	go func() {
-		if r.Describe != nil {
+	var describing sync.WaitGroup // while the TPM works
+	if r.Describe != nil {
+		describing.Go(func() {
 			changes = r.Describe(ctx)
 			in.Context = <-changes
-		}
-		if r.Broker.Time().IsZero() {
-			reached <- r.Broker.Ping(ctx)
-		}
-		close(reached)
-	}()
+		})
+	}
 	// Every request carries the proof, because a broker that restarts forgets its queue.
 	var proof *client.Proof
 	csr, err := r.csr(key)
 	if err == nil {
 		proof, err = r.proof(key)
 	}
-	if err := cmp.Or(err, <-reached); err != nil {
+	if describing.Wait(); err == nil && r.connected != nil {
+		err = <-r.connected
+	}
+	if err != nil {
 		return nil, nil, err
 	}
 	in.CSR = string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE REQUEST", Bytes: csr}))

@@ -84,7 +84,7 @@ func TestNobodyIsAskedToApproveInVain(t *testing.T) {
 			c.prepare(r.chip)
 			before := r.chip.Persistent()
 			r.fails(firstBoot, c.want)
-			equal(t, "requests", r.requests, 0)
+			equal(t, "entries in the queue", len(r.pending()), 0)
 			equal(t, "wrong passwords", r.chip.Failures(), 0)
 			if after := r.chip.Persistent(); !errors.Is(c.want, tpm.ErrFull) && !slices.Equal(before, after) {
 				t.Errorf("persistent objects: %x, were %x", after, before)

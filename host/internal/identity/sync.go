@@ -101,6 +101,8 @@ type run struct {
 	patient  bool // a broker that is down is waited for
 	failures int  // in a row
 	notice   Notice
+
+	connected chan error // see connect
 }
 
 // Sync takes the steps of the lifecycle until none is left. If it is cut short,
@@ -113,7 +115,11 @@ func (h *Host) Sync(ctx context.Context, goal Goal) (Result, error) {
 	if h.Broker != nil {
 		defer h.Broker.Close()
 	}
+	ctx, cancel := context.WithCancel(ctx)
 	err := r.steps(ctx)
+	if cancel(); r.connected != nil {
+		<-r.connected
+	}
 	if err == nil && r.Reenrol && goal.Screen != nil && !canEnrol {
 		err = ErrNoEnrolment
 	}
@@ -124,7 +130,7 @@ func (r *run) steps(ctx context.Context) error {
 	for left := maxSteps; left > 0; left-- {
 		var s step
 		err := r.TPM.Do(func(session *tpm.Session) (err error) {
-			s, err = r.local(session)
+			s, err = r.local(ctx, session)
 			return err
 		})
 		if err != nil || s.action == done || s.action == stop {
@@ -152,7 +158,7 @@ var (
 )
 
 // local takes every step that needs only the TPM, and returns the first that does not.
-func (r *run) local(session *tpm.Session) (step, error) {
+func (r *run) local(ctx context.Context, session *tpm.Session) (step, error) {
 	contents, err := session.Read()
 	if err != nil {
 		return step{}, err
@@ -170,6 +176,9 @@ func (r *run) local(session *tpm.Session) (step, error) {
 		if s.key != "" || s.action == done || s.action == stop {
 			return s, nil
 		}
+		if contents.Keys == [2]*tpm.Key{} {
+			r.connect(ctx)
+		}
 		switch changed, err := change(session, s, contents); {
 		case err == nil:
 			r.Changed, contents = true, changed
@@ -184,6 +193,18 @@ func (r *run) local(session *tpm.Session) (step, error) {
 		}
 	}
 	return step{}, errNoProgress
+}
+
+// connect reaches the broker in the background, once, while the TPM makes a first
+// key. r.connected gives the outcome, and is then closed.
+func (r *run) connect(ctx context.Context) {
+	if r.connected == nil && !r.Offline {
+		r.connected = make(chan error, 1)
+		go func() {
+			r.connected <- r.Broker.Ping(ctx)
+			close(r.connected)
+		}()
+	}
 }
 
 // change takes a step in the TPM, and returns what it holds if that succeeds. A

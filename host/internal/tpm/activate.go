@@ -2,7 +2,6 @@ package tpm
 
 import (
 	"bytes"
-	"encoding/binary"
 	"fmt"
 
 	"github.com/google/go-tpm/tpm2"
@@ -57,7 +56,7 @@ func (ek *EK) load(s *Session) (tpm2.TPMHandle, error) {
 	if err != nil {
 		return 0, explainEK("loading it", err)
 	}
-	return tpm2.TPMHandle(binary.BigEndian.Uint32(answer)), nil
+	return handleIn(answer), nil
 }
 
 // activate satisfies the EK's policy. A high-range EK would also take its empty

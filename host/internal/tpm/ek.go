@@ -24,7 +24,7 @@ type EK struct {
 
 	tpm      *TPM
 	mould    mould
-	template tpm2.TPM2BPublic
+	template []byte
 	object   *object
 	handle   tpm2.TPMHandle // if it is persistent
 	// Otherwise it is loaded from saved: making an RSA key again would take a chip seconds.
@@ -131,15 +131,15 @@ func (ek *EK) certifies(o *object) bool {
 }
 
 func (ek *EK) derive(s *Session) (err error) {
-	rsp, err := tpm2.CreatePrimary{PrimaryHandle: open(tpm2.TPMRHEndorsement), InPublic: ek.template}.Execute(s.wire)
+	handle, o, err := s.createPrimary(tpm2.TPMRHEndorsement, nil, ek.template)
 	if err != nil {
 		return explainEK("making it", err)
 	}
-	defer s.release(rsp.ObjectHandle, &err)
-	if ek.saved, err = s.raw(tpm2.TPMSTNoSessions, tpm2.TPMCCContextSave, appendWords(nil, uint32(rsp.ObjectHandle))); err != nil {
+	defer s.release(handle, &err)
+	if ek.saved, err = s.raw(tpm2.TPMSTNoSessions, tpm2.TPMCCContextSave, appendWords(nil, uint32(handle))); err != nil {
 		return explainEK("saving it", err)
 	}
-	return ek.describe(&object{area: rsp.OutPublic.Bytes(), name: rsp.Name.Buffer})
+	return ek.describe(o)
 }
 
 func (ek *EK) describe(o *object) error {

@@ -39,7 +39,7 @@ var (
 
 // template returns the EK's mould and template. vendors and nonce are what a vendor
 // may have left in NV to change them, or nil. The high range has no nonces.
-func (p profile) template(vendors, nonce []byte) (m mould, template tpm2.TPM2BPublic) {
+func (p profile) template(vendors, nonce []byte) (m mould, template []byte) {
 	policies := ekPoliciesFor(p.hash)
 	if p.index >= firstHighIndex {
 		m = p.mould(userWithAuth|adminWithPolicy|storage, policies.b)
@@ -50,7 +50,7 @@ func (p profile) template(vendors, nonce []byte) (m mould, template tpm2.TPM2BPu
 	}
 	if len(vendors) > 0 {
 		if public, err := tpm2.Unmarshal[tpm2.TPMTPublic](vendors); err == nil && public.Type == p.family {
-			m, template = mouldOf(*public), tpm2.New2B(*public)
+			m, template = mouldOf(*public), tpm2.Marshal(public)
 		}
 	}
 	if nonce != nil {
@@ -60,7 +60,7 @@ func (p profile) template(vendors, nonce []byte) (m mould, template tpm2.TPM2BPu
 }
 
 // withNonce pads with zeros to the size of a low-range key.
-func withNonce(m mould, nonce []byte) tpm2.TPM2BPublic {
+func withNonce(m mould, nonce []byte) []byte {
 	padded := slices.Concat(nonce, make([]byte, 256))
 	if m.rsa() {
 		return m.template(padded[:256], nil)

@@ -70,13 +70,9 @@ func (s *Session) tryIndices(copies ...Copy) error {
 }
 
 func (s *Session) tryOwner() error {
-	owner, err := s.owner()
+	handle, _, err := s.loadParent()
 	if err != nil {
 		return err
 	}
-	rsp, err := tpm2.CreatePrimary{PrimaryHandle: owner, InPublic: parentTemplate()}.Execute(s.wire)
-	if err != nil {
-		return explainOwner("making a trial key", err)
-	}
-	return s.flush(rsp.ObjectHandle)
+	return s.flush(handle)
 }

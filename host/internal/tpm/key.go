@@ -76,24 +76,16 @@ func (k *Key) Sign(_ io.Reader, digest []byte, _ crypto.SignerOpts) (signature [
 }
 
 func (s *Session) sign(k *Key, slot Slot, digest []byte) ([]byte, error) {
-	rsp, err := tpm2.Sign{
-		KeyHandle: open(s.handle(slot)),
-		// ECDSA on P-256 uses the first 256 bits of any digest, and not every TPM has SHA-384.
-		Digest: tpm2.TPM2BDigest{Buffer: digest[:32]},
-		InScheme: tpm2.TPMTSigScheme{
-			Scheme:  tpm2.TPMAlgECDSA,
-			Details: tpm2.NewTPMUSigScheme(tpm2.TPMAlgECDSA, &tpm2.TPMSSchemeHash{HashAlg: tpm2.TPMAlgSHA256}),
-		},
-		Validation: tpm2.TPMTTKHashCheck{Tag: tpm2.TPMSTHashCheck, Hierarchy: tpm2.TPMRHNull},
-	}.Execute(s.wire)
+	// ECDSA on P-256 uses the first 256 bits of any digest, and not every TPM has SHA-384.
+	parameters := appendHalves(appendSized(nil, digest[:32]), uint16(tpm2.TPMAlgECDSA), uint16(tpm2.TPMAlgSHA256))
+	noTicket := appendSized(appendWords(appendHalves(nil, uint16(tpm2.TPMSTHashCheck)), uint32(tpm2.TPMRHNull)), nil)
+	answer, err := s.authorised(tpm2.TPMCCSign, nil, append(parameters, noTicket...), s.handle(slot))
 	if err != nil {
 		return nil, explain("signing", err)
 	}
-	parts, err := rsp.Signature.Signature.ECDSA()
-	if err != nil {
-		return nil, explain("signing", err)
-	}
-	signature := struct{ R, S *big.Int }{new(big.Int).SetBytes(parts.SignatureR.Buffer), new(big.Int).SetBytes(parts.SignatureS.Buffer)}
+	first, rest := cutSized(skip(answer, 8)) // after the size and the two algorithms
+	second, _ := cutSized(rest)
+	signature := struct{ R, S *big.Int }{new(big.Int).SetBytes(first), new(big.Int).SetBytes(second)}
 	if !ecdsa.Verify(k.public, digest, signature.R, signature.S) {
 		return nil, explain("signing", errors.New("the signature does not verify"))
 	}
@@ -137,7 +129,7 @@ func (k *Key) TSS2() (der []byte, err error) {
 			Public, Private []byte
 		}{
 			asn1.ObjectIdentifier{2, 23, 133, 10, 1, 3}, true, int64(s.parentHandle()),
-			tpm2.Marshal(tpm2.BytesAs2B[tpm2.TPMTPublic](k.area)), tpm2.Marshal(private),
+			appendSized(nil, k.area), appendSized(nil, private),
 		})
 		return err
 	})
@@ -145,10 +137,10 @@ func (k *Key) TSS2() (der []byte, err error) {
 }
 
 // wrap has the TPM encrypt a persistent key to its parent, so no blob is ever stored.
-func (s *Session) wrap(slot Slot) (tpm2.TPM2BPrivate, error) {
+func (s *Session) wrap(slot Slot) ([]byte, error) {
 	rsp, err := tpm2.ObjectChangeAuth{ObjectHandle: open(s.handle(slot)), ParentHandle: open(s.parentHandle())}.Execute(s.wire)
 	if err != nil {
-		return tpm2.TPM2BPrivate{}, explain("wrapping the key", err)
+		return nil, explain("wrapping the key", err)
 	}
-	return rsp.OutPrivate, nil
+	return rsp.OutPrivate.Buffer, nil
 }

@@ -92,11 +92,11 @@ func (s *Session) chunk() (int, error) {
 func (s *Session) readIndex(auth, index tpm2.TPMHandle, password, data []byte, size, chunk int) ([]byte, error) {
 	for len(data) < size {
 		n := min(chunk, size-len(data))
-		answer, err := s.rawNV(tpm2.TPMCCNVRead, auth, index, password, appendHalves(nil, uint16(n)), len(data))
+		answer, err := s.authorised(tpm2.TPMCCNVRead, password, appendHalves(nil, uint16(n), uint16(len(data))), auth, index)
 		if err != nil {
 			return nil, err
 		}
-		part, _ := cutSized(answer)
+		part, _ := cutSized(skip(answer, 4))
 		if len(part) != n {
 			return nil, errIncomplete
 		}
@@ -185,7 +185,7 @@ func (s *Session) Write(c Copy, der []byte) error {
 	copy(padded, der)
 	for at := 0; at < len(padded); at += chunk {
 		data := appendSized(nil, padded[at:min(at+chunk, len(padded))])
-		if _, err := s.rawNV(tpm2.TPMCCNVWrite, c.index(), c.index(), nil, data, at); err != nil {
+		if _, err := s.authorised(tpm2.TPMCCNVWrite, nil, appendHalves(data, uint16(at)), c.index(), c.index()); err != nil {
 			return explain("writing the certificate", err)
 		}
 	}

@@ -3,6 +3,7 @@ package tpm
 import (
 	"encoding/binary"
 	"errors"
+	"slices"
 
 	"github.com/google/go-tpm/tpm2"
 )
@@ -10,8 +11,8 @@ import (
 var errIncomplete = errors.New("the answer is incomplete")
 
 // raw runs a command whose parameters are plain bytes, and returns all of the answer
-// after its header. A refusal is go-tpm's response code. go-tpm codes a buffer by
-// reflection, byte by byte, which costs more than the rest of a Read.
+// after its header. A refusal is go-tpm's response code. It is for the commands that
+// carry keys and certificates, which go-tpm codes by reflection, byte by byte.
 func (s *Session) raw(tag tpm2.TPMST, code tpm2.TPMCC, body []byte) ([]byte, error) {
 	command := appendWords(appendHalves(nil, uint16(tag)), uint32(headerSize+len(body)), uint32(code))
 	response, err := s.wire.Send(append(command, body...))
@@ -24,14 +25,27 @@ func (s *Session) raw(tag tpm2.TPMST, code tpm2.TPMCC, body []byte) ([]byte, err
 	return response[headerSize:], nil
 }
 
-// rawNV is raw for TPM2_NV_Read and TPM2_NV_Write, whose last parameter is the
-// offset. It returns the answer from its first parameter on.
-func (s *Session) rawNV(code tpm2.TPMCC, auth, index tpm2.TPMHandle, password, first []byte, offset int) ([]byte, error) {
+// authorised is raw for a command whose first handle takes a password. The answer
+// has the handle that the command makes, if any, and a size before its parameters.
+func (s *Session) authorised(code tpm2.TPMCC, password, parameters []byte, handles ...tpm2.TPMHandle) ([]byte, error) {
+	var body []byte
+	for _, handle := range handles {
+		body = appendWords(body, uint32(handle))
+	}
 	session := appendSized(append(appendWords(nil, uint32(tpm2.TPMRSPW)), 0, 0, 0), password) // no nonce, no attributes
-	body := append(appendWords(nil, uint32(auth), uint32(index), uint32(len(session))), session...)
-	answer, err := s.raw(tpm2.TPMSTSessions, code, appendHalves(append(body, first...), uint16(offset)))
-	return answer[min(4, len(answer)):], err
+	return s.raw(tpm2.TPMSTSessions, code, slices.Concat(appendWords(body, uint32(len(session))), session, parameters))
 }
+
+// skip returns nil if data is too short.
+func skip(data []byte, n int) []byte {
+	if len(data) < n {
+		return nil
+	}
+	return data[n:]
+}
+
+// handleIn takes an answer that is known to be long enough.
+func handleIn(answer []byte) tpm2.TPMHandle { return tpm2.TPMHandle(binary.BigEndian.Uint32(answer)) }
 
 func appendWords(b []byte, words ...uint32) []byte {
 	for _, word := range words {

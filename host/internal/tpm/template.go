@@ -39,7 +39,7 @@ var (
 
 // parentTemplate has a label that makes the parent a different key from the one
 // that other software derives.
-func parentTemplate() tpm2.TPM2BPublic {
+func parentTemplate() []byte {
 	label := sha256.Sum256([]byte("fleet-identity layout 1"))
 	return parentMould.template(label[:], nil)
 }
@@ -86,12 +86,12 @@ func (m mould) policy() []byte {
 }
 
 // template completes m. An RSA template has no y.
-func (m mould) template(x, y []byte) tpm2.TPM2BPublic {
+func (m mould) template(x, y []byte) []byte {
 	area := appendSized(slices.Clone(m), x)
 	if !m.rsa() {
 		area = appendSized(area, y)
 	}
-	return tpm2.BytesAs2B[tpm2.TPMTPublic](area)
+	return area
 }
 
 // unique returns the coordinates, or else the modulus, of an object that m made.

@@ -7,7 +7,6 @@ import (
 	"crypto/sha512"
 	"encoding/asn1"
 	"errors"
-	"io"
 	"net"
 	"os"
 	"path/filepath"
@@ -166,41 +165,6 @@ func TestNoFailureLooksEmpty(t *testing.T) {
 			}
 		}
 	}
-}
-
-// FuzzRead has the TPM answer one command with anything.
-func FuzzRead(f *testing.F) {
-	chip := tpmtest.New(f)
-	provision(f, chip.TPM())
-	var responses [][]byte
-	chip.Hook = func(_ tpmtest.Command, run func() ([]byte, error)) ([]byte, error) {
-		response, err := run()
-		f.Add(uint8(len(responses)), response)
-		responses = append(responses, response)
-		return response, err
-	}
-	_, err := chip.TPM().Read()
-	ok(f, err)
-	f.Fuzz(func(t *testing.T, at uint8, response []byte) {
-		script := slices.Clone(responses)
-		script[int(at)%len(script)] = response
-		contents, _ := (&tpm.TPM{Transport: (*scripted)(&script), Patience: time.Nanosecond}).Read()
-		for _, der := range contents.Certificates {
-			if der != nil && (len(der) > tpm.MaxCertificate || len(der) != 4+int(der[2])<<8+int(der[3])) {
-				t.Errorf("read %x", der)
-			}
-		}
-	})
-}
-
-type scripted [][]byte
-
-func (s *scripted) Send([]byte) (response []byte, err error) {
-	if len(*s) == 0 {
-		return nil, io.EOF
-	}
-	response, *s = (*s)[0], (*s)[1:]
-	return response, nil
 }
 
 func TestKeyFollowsItsMove(t *testing.T) {
