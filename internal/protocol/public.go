@@ -82,7 +82,7 @@ type Evidence struct {
 	EKChain   [][]byte `json:"ek_chain,omitempty"` // each index as read from NV
 	Secret    []byte   `json:"secret,omitempty"`   // what TPM2_ActivateCredential returned
 	// Plain goes with a high-range EK, and has a Hello of its own. It is for the TPM's
-	// uncertified P-256 EK, and counts instead if the broker knows that one better.
+	// uncertified P-256 EK, whose hash is recorded if the broker knows that one better.
 	Plain *Evidence `json:"plain,omitempty"`
 }
 

@@ -173,6 +173,10 @@ func TestPlainEKCountsOnlyIfProvedAndBetterKnown(t *testing.T) {
 			t.Errorf("%s: %+v", name, got)
 		}
 	}
+	e.Secret, e.Plain = nil, proved
+	if got := verifier.Verify(e, m.public(), time.Now()); got.EKHash != plain {
+		t.Errorf("only the plain one is proved: %+v", got)
+	}
 }
 
 // chain returns a leaf, its intermediate and their root.

@@ -23,23 +23,11 @@ import (
 	"fleetidentity/host/internal/status"
 	"fleetidentity/host/internal/tpm"
 	"fleetidentity/internal/buildinfo"
-	"fleetidentity/internal/protocol"
 	"fleetidentity/internal/trust"
 )
 
 // LateTPM is how long a command that must have a TPM waits for its driver.
 const LateTPM = 10 * time.Second
-
-// The exit codes.
-const (
-	ExitFailed     = 1
-	ExitUsage      = 2
-	ExitTPM        = 3
-	ExitBroker     = 4
-	ExitRefused    = 5
-	ExitNoIdentity = 6
-	ExitAlert      = 7
-)
 
 // Help ends the usage text of both commands.
 const Help = `  --url URL          the broker (default: rd.fleet.enrol_url=)
@@ -60,13 +48,6 @@ Exit codes:
   6  the TPM holds no identity
   7  the identity works, but the TPM needs attention; the broker has the alert
 `
-
-var (
-	// ErrUsage marks a mistake in the flags.
-	ErrUsage = errors.New("wrong usage")
-	// ErrAlert marks a fault that did not stop the run.
-	ErrAlert = errors.New("needs attention")
-)
 
 // System is what surrounds a command.
 type System struct {
@@ -188,83 +169,4 @@ func (c *Command) Host(config client.Config) (*identity.Host, error) {
 	bundle, err := c.Bundle()
 	config.URL, config.Bundle, config.Floor = c.URL, bundle, clock.Floor()
 	return &identity.Host{TPM: &c.TPM, Bundle: bundle, Broker: client.New(config)}, err
-}
-
-// Sync is host.Sync on a system where fleet-link may be keeping the link. It
-// leaves a rotation's receipt to fleet-link, repeats its alert, and wakes it.
-func (c *Command) Sync(ctx context.Context, host *identity.Host, goal identity.Goal) (identity.Result, error) {
-	link, err := status.Read(c.LinkStatus)
-	runs := !errors.Is(err, fs.ErrNotExist)
-	// In doubt there is a link: a receipt that is sent too soon can cost the root disk.
-	goal.LinkInUse, goal.Alert = runs && (err != nil || link.Dot1X), link.Alert
-	wake := func() {
-		if !runs {
-			return
-		}
-		if err := c.WakeLink(); err != nil {
-			fmt.Fprintf(c.Err, "%s: cannot tell fleet-link of the change: %v\n", c.Name(), err)
-		}
-	}
-	goal.BeforeWait = wake
-	result, err := host.Sync(ctx, goal)
-	if result.Changed || result.Identity.Candidate != nil {
-		wake()
-	}
-	return result, err
-}
-
-// Report prints what a Sync did, and returns its alert, if any, as an error.
-func (c *Command) Report(r identity.Result) error {
-	pair, err := r.Identity.Pair()
-	if err != nil {
-		return err
-	}
-	did := "up to date"
-	switch {
-	case r.Before == nil:
-		did = "enrolled"
-	case r.Before.Key.ID() != pair.Key.ID():
-		did = "new key in use"
-	case !r.Before.Certificate.Equal(pair.Certificate):
-		did = "renewed"
-	case r.Identity.Candidate != nil:
-		did = "new key waits for 802.1X to accept it"
-	case r.Changed:
-		did = "repaired"
-	}
-	fmt.Fprintf(c.Out, "%s: %s (host %s), certificate valid until %s\n",
-		did, protocol.Clean(pair.Certificate.Subject.CommonName), pair.HostID, pair.NotAfter.UTC().Format(time.RFC3339))
-	if r.Alert != nil {
-		return fmt.Errorf("%w: %s", ErrAlert, r.Alert.Message)
-	}
-	return nil
-}
-
-// ExitCode returns the exit code for the outcome of a command.
-func ExitCode(err error) int {
-	is := func(targets ...error) bool {
-		for _, target := range targets {
-			if errors.Is(err, target) {
-				return true
-			}
-		}
-		return false
-	}
-	switch {
-	case err == nil:
-		return 0
-	case is(ErrUsage, client.ErrBadURL):
-		return ExitUsage
-	case is(ErrAlert):
-		return ExitAlert
-	case tpm.NeedsAdmin(err), is(tpm.ErrNoTPM, tpm.ErrTPM12, tpm.ErrPermission, tpm.ErrBusy, tpm.ErrUnreadable, tpm.ErrDisabled, tpm.ErrLockedOut, tpm.ErrNoEK):
-		return ExitTPM
-	case client.Temporary(err), is(client.ErrUntrusted):
-		return ExitBroker
-	case protocol.CodeOf(err) != "":
-		return ExitRefused
-	case is(identity.ErrNotEnrolled, identity.ErrNoCertificate, identity.ErrKeyLost):
-		return ExitNoIdentity
-	}
-	return ExitFailed
 }

@@ -195,7 +195,7 @@ func TestRealMachineKnownByItsPlainEKKeepsIt(t *testing.T) {
 		t.Helper()
 		proved := r.record().Attestation
 		equal(t, "hash "+when, proved.EKHash, plain)
-		equal(t, "proof "+when, proved.Proof, protocol.ProofInvited)
+		equal(t, "proof "+when, proved.Proof, protocol.ProofVendor)
 	}
 	r.invite(plain)
 	old := r.enrol().Key.ID()
@@ -207,9 +207,8 @@ func TestRealMachineKnownByItsPlainEKKeepsIt(t *testing.T) {
 	r.sync(timer)
 	equal(t, "rotated", r.healthy().Key.ID() != old, true)
 	known("after a rotation")
-	r.approval.Override = "its invitation is used"
 	wipeAndReplace(r)
-	equal(t, "hash after a wipe", r.record().Attestation.EKHash, plain)
+	known("after a wipe")
 }
 
 func TestRealP521(t *testing.T) {

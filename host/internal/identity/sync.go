@@ -118,7 +118,8 @@ func (h *Host) Sync(ctx context.Context, goal Goal) (Result, error) {
 	ctx, cancel := context.WithCancel(ctx)
 	err := r.steps(ctx)
 	if cancel(); r.connected != nil {
-		<-r.connected
+		for range r.connected { // until its goroutine has ended
+		}
 	}
 	if err == nil && r.Reenrol && goal.Screen != nil && !canEnrol {
 		err = ErrNoEnrolment
