@@ -151,5 +151,6 @@ func (j *Journal) Close() error {
 		j.err = errors.New("the broker is stopping")
 		err = j.file.Close()
 	}
-	return errors.Join(err, j.lock.Close())
+	// Closing alone leaves it locked while a child that this process is starting has a copy of the descriptor.
+	return errors.Join(err, syscall.Flock(int(j.lock.Fd()), syscall.LOCK_UN), j.lock.Close())
 }

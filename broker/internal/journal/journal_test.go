@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"syscall"
 	"testing"
 
 	"fleetidentity/internal/protocol"
@@ -214,4 +215,17 @@ func FuzzReplay(f *testing.F) {
 			t.Fatalf("%d records, then %d: %v", len(events), len(again), err)
 		}
 	})
+}
+
+// A child has a copy of every descriptor between its fork and its exec.
+func TestCloseUnlocksThoughTheDescriptorWasCopied(t *testing.T) {
+	dir := t.TempDir()
+	j := must.Get(Open(dir, Options{}))
+	defer syscall.Close(must.Get(syscall.Dup(int(j.lock.Fd()))))
+	j.Close()
+	again, err := Open(dir, Options{})
+	if err != nil {
+		t.Fatal(err)
+	}
+	again.Close()
 }
