@@ -2,6 +2,7 @@ package store
 
 import (
 	"context"
+	"encoding/hex"
 	"net"
 	"slices"
 	"strings"
@@ -125,14 +126,23 @@ func (h *Host) terms() []string {
 
 func (h *Host) entries() []string { return entries(h.terms(), h.Name, h.ID) }
 
+// undotMAC gives colons to a MAC that has dots, as many switches print it. An asset
+// tag can look the same, so the text stays as it is unless some host has that MAC.
+func (t *txn) undotMAC(text string) string {
+	if mac, err := net.ParseMAC(text); err == nil && strings.Contains(text, ".") {
+		from, to := span(termWord + hex.EncodeToString(mac))
+		if len(column[int](t, `SELECT 1 FROM entries WHERE entry > $1 AND entry < $2 LIMIT 1`, from, to)) > 0 {
+			return mac.String()
+		}
+	}
+	return text
+}
+
 // prefixes returns how an entry begins for each condition, in a fixed order.
-func (q HostQuery) prefixes() []string {
+func (t *txn) prefixes(q HostQuery) []string {
 	var all []string
 	for field := range strings.FieldsSeq(protocol.Clean(q.Search)) {
-		if mac, err := net.ParseMAC(field); err == nil && strings.Contains(field, ".") { // as many switches print it
-			field = mac.String()
-		}
-		for _, word := range words(field) {
+		for _, word := range words(t.undotMAC(field)) {
 			all = append(all, termWord+word)
 		}
 	}
@@ -160,6 +170,6 @@ func (s *Store) Hosts(ctx context.Context, q HostQuery) (HostPage, error) {
 }
 
 func (t *txn) hosts(q HostQuery) (page HostPage) {
-	page.Hosts, page.Next = search[Host](t, "hosts", q.prefixes(), q.After, q.Limit, q.Glance)
+	page.Hosts, page.Next = search[Host](t, "hosts", t.prefixes(q), q.After, q.Limit, q.Glance)
 	return page
 }

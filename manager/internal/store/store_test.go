@@ -211,6 +211,8 @@ func searchAsPeopleType(f *fleet) {
 	for _, typed := range []string{" DESK-000026 ", "52:54:00:00:00:1A", "52-54-00-00-00-1a", "52540000001a", "5254.0000.001A", "a000026", "sn0000026", storetest.Record(26).ID[:8]} {
 		f.equal(typed, f.names(store.HostQuery{Search: typed}), []string{"desk-000026"})
 	}
+	f.event(protocol.EventApproved, 7, func(h *protocol.Host) { h.AssetTag = "2027.0001.0042" })
+	f.equal("a tag that looks like a MAC", f.names(store.HostQuery{Search: "2027.0001.0042"}), []string{"desk-000007"})
 	f.equal("SQL", f.names(store.HostQuery{Search: "x' OR 1=1 --\x00\xff", Image: "%\x00"}), []string(nil))
 	for _, cursor := range []string{"!", "AA", "CXc6eA"} {
 		if _, err := f.st.Hosts(f.Context(), store.HostQuery{After: cursor}); !errors.As(err, new(store.InputError)) {
