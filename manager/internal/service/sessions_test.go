@@ -1,6 +1,9 @@
 package service_test
 
 import (
+	"cmp"
+	"errors"
+	"io"
 	"math"
 	"net"
 	"slices"
@@ -133,14 +136,21 @@ func limits(s *site) {
 	c.endsWith(codes.ResourceExhausted)
 }
 
-// strangersFillTheLobby has more silent connections than the listener keeps, some from the host's own address.
+// strangersFillTheLobby has more silent connections than the listener keeps. None is from
+// 127.0.0.1, where it could take the port on which another test is about to restart its broker.
 func strangersFillTheLobby(s *site) {
 	m, host := s.start(s.config()), s.known("ws")
+	var oldest net.Conn
 	for i := range 4400 {
-		from := net.Dialer{LocalAddr: &net.TCPAddr{IP: net.IPv4(127, 0, 0, byte(1+i%4))}}
+		from := net.Dialer{LocalAddr: &net.TCPAddr{IP: net.IPv4(127, 0, 0, byte(2+i%4))}}
 		conn, err := from.Dial("tcp", m.Agents.String())
 		s.must(err)
 		defer conn.Close()
+		oldest = cmp.Or(oldest, conn)
 	}
 	s.dial(m, host).accepted()
+	s.must(oldest.SetReadDeadline(time.Now().Add(3 * time.Second))) // sooner than the handshake's own limit
+	if _, err := oldest.Read(make([]byte, 1)); !errors.Is(err, io.EOF) {
+		s.Errorf("the oldest stranger was not closed: %v", err)
+	}
 }
