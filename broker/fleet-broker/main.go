@@ -24,6 +24,7 @@ import (
 	"fleetidentity/broker/internal/owner"
 	"fleetidentity/broker/internal/registry"
 	"fleetidentity/broker/internal/server"
+	"fleetidentity/broker/internal/span"
 	"fleetidentity/broker/internal/statedir"
 	"fleetidentity/internal/buildinfo"
 	"fleetidentity/internal/ready"
@@ -99,10 +100,14 @@ func serve(flags *flag.FlagSet) error {
 	opts := server.Options{Options: registry.Options{Now: time.Now, Log: slog.New(slog.NewTextHandler(os.Stderr, nil))}}
 	flags.StringVar(&opts.Listen, "listen", ":8443", "the `address` for hosts")
 	flags.StringVar(&opts.AdminListen, "admin-listen", "127.0.0.1:8444", "the `address` for admins")
-	flags.DurationVar(&opts.CertLifetime, "cert-lifetime", registry.DefaultLifetime, "how long a host's certificate lasts")
-	flags.DurationVar(&opts.ServerLifetime, "server-cert-lifetime", registry.DefaultLifetime, "how long a server's certificate lasts")
-	flags.DurationVar(&opts.Grace, "grace", registry.DefaultGrace, "how long after expiry a host may still renew by itself")
-	flags.DurationVar(&opts.RequestTTL, "request-ttl", registry.DefaultRequestTTL, "how long a request waits before its host asks again")
+	duration := func(value *time.Duration, name string, preset time.Duration, usage string) {
+		*value = preset
+		flags.Var((*span.Flag)(value), name, "the `duration` for which "+usage)
+	}
+	duration(&opts.CertLifetime, "cert-lifetime", registry.DefaultLifetime, "a host's certificate lasts")
+	duration(&opts.ServerLifetime, "server-cert-lifetime", registry.DefaultLifetime, "a server's certificate lasts")
+	duration(&opts.Grace, "grace", registry.DefaultGrace, "a host may still renew by itself after expiry")
+	duration(&opts.RequestTTL, "request-ttl", registry.DefaultRequestTTL, "a request waits before its host asks again")
 	flags.IntVar(&opts.Queue, "queue", registry.DefaultQueue, "how many requests may wait")
 	flags.Func("ek-roots", "a `file` of TPM vendors' certificates, PEM or DER; repeatable", list(&opts.EKRoots))
 	flags.Func("proxy", "an address or `network` whose X-Forwarded-For is believed; repeatable", func(s string) error {
@@ -114,8 +119,8 @@ func serve(flags *flag.FlagSet) error {
 		return err
 	})
 	opts.Dir = parse(flags)
-	if min(opts.CertLifetime, opts.ServerLifetime, opts.Grace, opts.RequestTTL) < time.Second || opts.Queue < 1 {
-		return errors.New("each duration must be at least 1s, and the queue at least 1")
+	if opts.Queue < 1 {
+		return errors.New("the queue must be at least 1")
 	}
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	defer stop()

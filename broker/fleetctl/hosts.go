@@ -11,6 +11,7 @@ import (
 
 	"fleetidentity/broker/fleetctl/internal/display"
 	"fleetidentity/broker/fleetctl/internal/flagvalue"
+	"fleetidentity/broker/internal/span"
 	"fleetidentity/internal/adminclient"
 	"fleetidentity/internal/invitecsv"
 	"fleetidentity/internal/protocol"
@@ -20,9 +21,9 @@ import (
 // hostQuery is the flags of the hosts command. The broker applies the embedded filter.
 type hostQuery struct {
 	adminclient.HostFilter
-	expiresWithin, seenWithin, unseenFor flagvalue.Span
+	expiresWithin, seenWithin, unseenFor span.Flag
 	proof, ca, search                    string
-	labels                               flagvalue.Labels
+	labels                               flagvalue.Filter
 }
 
 func (a *app) hostsCommand() *cobra.Command {
@@ -81,10 +82,15 @@ func (a *app) hostsOf(ctx context.Context, q *hostQuery) source[protocol.Host] {
 				visit(h)
 			}
 		})
-		if err == nil && !found && q.ca != "" {
+		switch {
+		case err != nil || found:
+			return err
+		case q.labels.Doubt != nil:
+			return usageError{q.labels.Doubt}
+		case q.ca != "":
 			return a.checkCA(ctx, q.ca)
 		}
-		return err
+		return nil
 	}
 }
 
@@ -102,7 +108,7 @@ func (a *app) checkCA(ctx context.Context, id string) error {
 }
 
 func (q *hostQuery) rejects(h *protocol.Host) bool {
-	for key, value := range q.labels {
+	for key, value := range q.labels.Labels {
 		if have, ok := h.Labels[key]; !ok || have != value {
 			return true
 		}

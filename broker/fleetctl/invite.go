@@ -14,6 +14,7 @@ import (
 
 	"fleetidentity/broker/fleetctl/internal/display"
 	"fleetidentity/broker/fleetctl/internal/flagvalue"
+	"fleetidentity/broker/internal/span"
 	"fleetidentity/internal/invitecsv"
 	"fleetidentity/internal/protocol"
 )
@@ -22,7 +23,7 @@ func (a *app) inviteCommand() *cobra.Command {
 	var file string
 	var one protocol.Invitation
 	var invite protocol.Invite
-	ttl := flagvalue.Span(24 * time.Hour)
+	ttl := span.Flag(24 * time.Hour)
 	cmd := &cobra.Command{
 		Use:   "invite --csv FILE | --ek-hash HASH",
 		Short: "Announce machines by their TPM's EK hash",

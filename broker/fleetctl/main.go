@@ -80,6 +80,7 @@ func (a *app) root() *cobra.Command {
 	root.Example = "  export FLEETCTL_URL=https://broker.example.org:8444 FLEETCTL_CREDS=~/fleet-admin\n  fleetctl pending\n  fleetctl approve WORD WORD WORD WORD WORD WORD --name studio-7"
 	root.SilenceErrors, root.SilenceUsage = true, true
 	root.SetFlagErrorFunc(flagError)
+	root.SetOut(a.out) // so that a failed write of help or completions is reported like any other
 	// A group runs only to refuse a wrong command, so its usage leaves that form out.
 	root.SetUsageTemplate(strings.Replace(root.UsageTemplate(), "{{if .Runnable}}", "{{if and .Runnable (not .Annotations.group)}}", 1) + "\n" + exitCodes + "\n")
 	root.SetVersionTemplate("fleetctl {{.Version}}\n")
@@ -120,8 +121,12 @@ func flagError(cmd *cobra.Command, err error) error {
 		return usageError{err}
 	}
 	var names []string
-	cmd.Flags().VisitAll(func(flag *pflag.Flag) { names = append(names, "--"+flag.Name) })
-	return usagef("%w%s", err, suggest.Hint("--"+cmp.Or(unknown.GetSpecifiedShortnames(), unknown.GetSpecifiedName()), names))
+	cmd.Flags().VisitAll(func(flag *pflag.Flag) { names = append(names, flag.Name) })
+	// Without the dashes, which would make any two short names look alike.
+	if nearest := suggest.Nearest(cmp.Or(unknown.GetSpecifiedShortnames(), unknown.GetSpecifiedName()), names); len(nearest) > 0 {
+		return usagef("%w; did you mean --%s?", err, strings.Join(nearest, " or --"))
+	}
+	return usageError{err}
 }
 
 func walk(cmd *cobra.Command, visit func(*cobra.Command)) {

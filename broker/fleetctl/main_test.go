@@ -38,6 +38,20 @@ func attempt(t *testing.T, b *brokertest.Broker, args ...string) (string, error)
 	return out.String(), err
 }
 
+func TestAFilterFindsALabelThatLooksLikeSeveral(t *testing.T) {
+	b := brokertest.Start(t, brokertest.Options{})
+	approve := []string{"approve", must.Get(b.NewHost().Request()).Fingerprint, "--name", "studio-7", "--label"}
+	if _, err := attempt(t, b, append(approve, "dn=OU=lab,DC=org")...); err == nil {
+		t.Fatal("it was stored unquoted")
+	}
+	fleetctl(t, b, append(approve, `dn="OU=lab,DC=org"`)...)
+	for _, label := range []string{"dn=OU=lab,DC=org", `dn="OU=lab,DC=org"`} {
+		if out := fleetctl(t, b, "hosts", "--label", label); !strings.Contains(out, "studio-7") {
+			t.Errorf("%s found %q", label, out)
+		}
+	}
+}
+
 func TestAHostsTextStaysText(t *testing.T) {
 	b := brokertest.Start(t, brokertest.Options{})
 	const text = "=1+1\x1b[2J\u202e\r\nforged\trow"

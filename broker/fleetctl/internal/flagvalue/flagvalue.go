@@ -6,50 +6,13 @@ import (
 	"fmt"
 	"regexp"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 
 	"fleetidentity/broker/fleetctl/internal/display"
+	"fleetidentity/broker/internal/span"
 	"fleetidentity/internal/suggest"
 )
-
-const day = 24 * time.Hour
-
-// Span is a flag for a positive duration, which may be in days.
-type Span time.Duration
-
-func (s *Span) Type() string { return "DURATION" }
-
-func (s *Span) String() string {
-	if *s == 0 {
-		return ""
-	}
-	return strings.Replace(time.Duration(*s).String(), "h0m0s", "h", 1)
-}
-
-func (s *Span) Set(text string) error {
-	d, err := time.ParseDuration(text)
-	if days, ok := strings.CutSuffix(text, "d"); ok {
-		var n uint64
-		n, err = strconv.ParseUint(days, 10, 16)
-		d = time.Duration(n) * day
-	}
-	if err != nil || d < time.Second {
-		return errors.New("a duration looks like 90m, 12h or 7d")
-	}
-	*s = Span(d)
-	return nil
-}
-
-// From returns the time that lies s after (sign 1) or before (sign -1) now, or
-// zero if the flag was not given.
-func (s *Span) From(sign time.Duration) time.Time {
-	if *s == 0 {
-		return time.Time{}
-	}
-	return time.Now().Add(sign * time.Duration(*s))
-}
 
 // Moment is a flag for a point in the past.
 type Moment struct {
@@ -61,7 +24,7 @@ func (m *Moment) Type() string   { return "TIME" }
 func (m *Moment) String() string { return display.Stamp(m.Time) }
 
 func (m *Moment) Set(text string) (err error) {
-	if ago := new(Span); ago.Set(text) == nil {
+	if ago := new(span.Flag); ago.Set(text) == nil {
 		m.Time = ago.From(-1)
 		return nil
 	}
@@ -101,13 +64,19 @@ func (l *Labels) String() string { return display.Labels(*l) }
 // secondLabel finds what a list prints, and a spreadsheet's labels column takes, as two labels.
 var secondLabel = regexp.MustCompile(`[,;] *[\w./-]+=`)
 
+var errSeveral = errors.New(`it looks like several labels; give --label once for each, or quote the one value: 'KEY="VALUE"'`)
+
 func (l *Labels) Set(text string) error {
 	key, value, ok := strings.Cut(text, "=")
 	if !ok || key == "" {
 		return errors.New("a label looks like team=render")
 	}
 	if secondLabel.MatchString(value) {
-		return errors.New("it looks like several labels; give --label once for each")
+		parts := strings.Split(value, `"`)
+		if len(parts) != 3 || parts[0]+parts[2] != "" {
+			return errSeveral
+		}
+		value = parts[1]
 	}
 	l.Put(key, value)
 	return nil
@@ -119,4 +88,22 @@ func (l *Labels) Put(key, value string) {
 		*l = Labels{}
 	}
 	(*l)[key] = value
+}
+
+// A Filter is [Labels] to look for. What seems to be several is looked for as one,
+// which a host may have.
+type Filter struct {
+	Labels
+	Doubt error // to report if nothing is found
+}
+
+func (f *Filter) Set(text string) error {
+	err := f.Labels.Set(text)
+	if !errors.Is(err, errSeveral) {
+		return err
+	}
+	key, value, _ := strings.Cut(text, "=")
+	f.Put(key, value)
+	f.Doubt = fmt.Errorf("no host matches --label %q: it looks like several labels; give --label once for each", text)
+	return nil
 }

@@ -1,38 +1,15 @@
 package flagvalue
 
-import (
-	"testing"
-	"time"
-)
-
-func TestSpan(t *testing.T) {
-	for text, want := range map[string]time.Duration{
-		"90m": 90 * time.Minute, "7d": 7 * day, "65535d": 65535 * day,
-		"": 0, "3": 0, "0d": 0, "-1h": 0, "1.5d": 0, "2w": 0, "999999d": 0,
-	} {
-		var s Span
-		if err := s.Set(text); time.Duration(s) != want || (err == nil) != (want > 0) {
-			t.Errorf("%q: got %v, %v", text, time.Duration(s), err)
-		}
-	}
-}
-
-// FuzzSpan demands that what a span prints reads back as the same span.
-func FuzzSpan(f *testing.F) {
-	f.Add("7d")
-	f.Add("1h0m0.5s")
-	f.Fuzz(func(t *testing.T, text string) {
-		var s, again Span
-		if s.Set(text) == nil && (again.Set(s.String()) != nil || again != s) {
-			t.Errorf("%q prints as %q", text, &s)
-		}
-	})
-}
+import "testing"
 
 func TestALabelsValueMayHoldACommaButNoSecondLabel(t *testing.T) {
-	for text, ok := range map[string]bool{"desk=left, by the door": true, "args=a=b": true, "a=1,b=2": false, "a=1; b=2": false, "a": false, "=1": false} {
-		if err := new(Labels).Set(text); (err == nil) != ok {
-			t.Errorf("%q: %v", text, err)
+	for text, want := range map[string]string{
+		"k=left, by the door": "left, by the door", "k=a=b": "a=b", `k="so-called"`: `"so-called"`, `k="OU=lab,DC=org"`: "OU=lab,DC=org",
+		"k=1,b=2": "", "k=1; b=2": "", `k="1",b="2"`: "", "k": "", "=1": "",
+	} {
+		var l Labels
+		if err := l.Set(text); l["k"] != want || (err == nil) != (want != "") {
+			t.Errorf("%q: got %v, %v", text, l, err)
 		}
 	}
 }
