@@ -7,8 +7,21 @@ package main
 
 import (
 	"os"
+	"runtime"
 
 	"fleetidentity/host/internal/enrolcmd"
 )
 
-func main() { os.Exit(enrolcmd.Main(os.Args[1:])) }
+func main() {
+	growStack()
+	os.Exit(enrolcmd.Main(os.Args[1:]))
+}
+
+// growStack has the runtime move the stack once, while it is empty. Each doubling
+// under deep calls pages in the unwinding tables of them all.
+//
+//go:noinline
+func growStack() {
+	var frame [16 << 10]byte
+	runtime.KeepAlive(&frame)
+}
