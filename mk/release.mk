@@ -119,6 +119,7 @@ package-%:
 			nfpm package --packager $$format --target "$$dist" || exit; \
 	done
 
+# PART=name runs one part of TestRelease.
 test-release: $(TOOLS)/nfpm $(TOOLS)/step-ca $(TOOLS)/step $(TOOLS)/packer
 	@packer/need.sh .ci/packages/release.txt
-	go test -tags release -count=1 -v -timeout 30m -run '^TestRelease$$/$(PART)' ./simtest/release
+	go test -tags release -count=1 -v -timeout 30m -run '^TestRelease$$/($(PART))' ./simtest/release

@@ -43,10 +43,12 @@ func deploy(t *testing.T, source string, p *markdown.Page) *site {
 	}
 
 	// The checkout is on this machine, so the server's paths get a prefix.
-	in := strings.NewReplacer("~/", s.path("/root/"), "$HOME/", s.path("/root/"), "=/etc/", "="+s.path("/etc/"), "=/srv/", "="+s.path("/srv/"))
+	in := strings.NewReplacer("~/", s.path("/root/"), "$HOME/", s.path("/root/"), "/etc/fleet/ca.pem", s.path("/var/lib/fleet-broker/ca.pem"), "=/srv/", "="+s.path("/srv/"))
 	run(t, source, "bash", "-ec", in.Replace(p.Next(t, "The image")))
 	next("The boot server")
 	s.run("curl -sS --tftp-blksize 8192 tftp://192.0.2.10/1/fleet.efi | cmp - /srv/fleet/1/fleet.efi")
+	// The network behind MACsec is as a rule another subnet.
+	s.fails("journalctl --invocation=0 -u dnsmasq | grep 'limited to local subnets'", `\A\z`)
 
 	s.run("apt-get install -y ./dist/fleet-host_*.deb")
 	s.first = s.newHost("first", viaNginx)

@@ -49,6 +49,7 @@ func testInstalled(t *testing.T, source string, f format) {
 		c.checkUnits()
 		c.checkManual()
 		c.checkCompletions()
+		c.checkExports()
 	}
 
 	// A start before init fails, says why, and leaves a folder that init must not spoil.
@@ -90,10 +91,33 @@ func (c *container) checkUnits() {
 		systemd-analyze verify $(ls -d fleet*.service fleet*.timer | sed 's/@/@1/')`); said != "" {
 		c.t.Errorf("systemd-analyze verify:\n%s", said)
 	}
-	for _, service := range []string{"broker", "step-ca", "manager", "agent", "hostapi"} {
+	for _, service := range []string{"broker", "step-ca", "manager", "agent", "hostapi", "link"} {
 		rating := c.run(fmt.Sprintf("systemd-analyze security --threshold=20 fleet-%s.service | tail -n 1", service))
 		c.t.Log(strings.TrimSpace(rating))
 	}
+}
+
+// checkExports starts the real units, with a plain folder for configfs and no disk.
+// Version 2 is slow to get its hosts, and the port has the address of a failed start.
+func (c *container) checkExports() {
+	c.run(`port=/sys/kernel/config/nvmet/ports/4420
+		mount -t tmpfs tmpfs /sys/kernel
+		mkdir -p $port/subsystems /run/systemd/system/fleet-export@.service.d
+		echo 192.0.2.99 > $port/addr_traddr
+		cp /usr/share/fleet/sync.env.example /etc/fleet/sync.env
+		printf '%s\n' [Service] ExecStart= 'ExecStart=sh -c "until test -e /run/has-hosts-%i; do sleep 0.1; done"' \
+			'ExecStart=/usr/libexec/fleet-export publish %i' > /run/systemd/system/fleet-export@.service.d/test.conf
+		systemctl mask --runtime fleet-sync-nvmet@{1,2}.timer
+		systemctl start --no-block fleet-export@{1,2}
+		touch /run/has-hosts-1
+		until ls /run/fleet-export/*root-1; do sleep 0.1; done
+		sleep 1; test -z "$(ls $port/subsystems)"
+		touch /run/has-hosts-2
+		systemctl start fleet-export@{1,2}
+		echo offered $(ls $port/subsystems) on $(cat $port/addr_traddr)
+		systemctl stop fleet-export@{1,2}
+		umount /sys/kernel; rm -r /etc/fleet/sync.env /run/systemd/system/fleet-*; systemctl daemon-reload`,
+		`^offered \S+:root-1 \S+:root-2 on 192.0.2.10$`)
 }
 
 func (c *container) checkManual() {

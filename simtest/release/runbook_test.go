@@ -98,6 +98,8 @@ func (s *site) changeCA(p *markdown.Page, h *host) {
 		openssl x509 -req -in older.csr -subj /CN=older -CA $ca/chain.pem -CAkey $ca/key.pem -extfile <(echo extendedKeyUsage=clientAuth) -out older.pem`)
 	s.until(s.signIn("older"))
 	s.run("fleetctl retire older")
+	s.run(p.Next(s.t, heading))
+	s.run("fleet-manager rollout list", `\b2\b`)
 
 	remove := p.Next(s.t, heading)
 	s.fails(remove, "still used by 1 active host")
@@ -110,7 +112,7 @@ func (s *site) changeCA(p *markdown.Page, h *host) {
 	s.supplicant("newer")
 	s.until(s.signIn("newer"))
 	s.run("systemctl restart fleet-manager") // spares the minute that it takes to notice
-	s.run("systemd-run --unit=agent fleet-agent --manager manager.fleet.internal:8445 --tpm /root/" + h.name + "/tpm")
+	s.run("systemd-run --unit=agent fleet-agent --manager manager.fleet.internal:8445 --image-version 2 --tpm /root/" + h.name + "/tpm")
 	s.until("fleet-manager host studio-1 | jq -e .online")
 	s.run("systemctl stop agent")
 }
