@@ -70,10 +70,10 @@ func (v *Verifier) Credential(e *protocol.Evidence) (*protocol.Credential, error
 func (v *Verifier) Verify(e *protocol.Evidence, key crypto.PublicKey, now time.Time) protocol.Attestation {
 	result := v.verify(e, key, now)
 	if e != nil && e.Plain != nil {
-		if plain := v.verify(e.Plain, key, now); result.EKHash == "" {
+		// One EK's certificate never counts for the other, which may be software: a level
+		// stays with a hash, and later keys inherit it by proving that EK alone.
+		if plain := v.verify(e.Plain, key, now); result.EKHash == "" || v.Standing(plain.EKHash) > v.Standing(result.EKHash) {
 			return plain
-		} else if v.Standing(plain.EKHash) > v.Standing(result.EKHash) {
-			result.EKHash = plain.EKHash // the key is with both, so the certificate still vouches for it
 		}
 	}
 	return result

@@ -37,7 +37,8 @@ func (r *Registry) rotate(ctx context.Context, e *entry, ca *issuer.CA, c Caller
 		return protocol.Errorf(protocol.CodeConflict, "this rotation already has another key; it can be requested again once it expires")
 	}
 	var proved protocol.Attestation
-	r.unlocked(func() { proved = r.Verifier.Verify(offer.Evidence, csr.PublicKey, r.now()) })
+	own := e.Attestation.EKHash
+	r.unlocked(func() { proved = r.verifyNext(offer.Evidence, csr.PublicKey, own) })
 	if ek := e.Attestation.EKHash; ek != "" && proved.EKHash != ek {
 		return protocol.Errorf(protocol.CodeUnproved, "the new key is not proved to be in this host's TPM: %s", proved.Note)
 	}

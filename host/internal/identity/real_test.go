@@ -195,7 +195,7 @@ func TestRealMachineKnownByItsPlainEKKeepsIt(t *testing.T) {
 		t.Helper()
 		proved := r.record().Attestation
 		equal(t, "hash "+when, proved.EKHash, plain)
-		equal(t, "proof "+when, proved.Proof, protocol.ProofVendor)
+		equal(t, "proof "+when, proved.Proof, protocol.ProofInvited) // no vendor vouches for this EK
 	}
 	r.invite(plain)
 	old := r.enrol().Key.ID()
@@ -209,6 +209,26 @@ func TestRealMachineKnownByItsPlainEKKeepsIt(t *testing.T) {
 	known("after a rotation")
 	wipeAndReplace(r)
 	known("after a wipe")
+}
+
+func TestRealHostRotatesWhenBothItsEKsAreKnown(t *testing.T) {
+	const index = 0x01C00016
+	r, s := withOnlyP384(t)
+	r.enrol()
+	certificate, plain := must.Get(r.tpm().EK()).Certificate, toolsHash(t, s, "ecc")
+
+	// With the certificate out of sight, it proves only the plain EK.
+	tool(t, s, "tpm2_nvundefine", "-C", "p", fmt.Sprint(index))
+	r.chip.Clear()
+	r.approval = protocol.Approval{Replace: r.hostID, Override: "wiped"}
+	old := r.enrol().Key.ID()
+
+	r.chip.Define(index, certificate, "")
+	r.act(protocol.ActRotate)
+	r.sync(timer)
+	equal(t, "alert", r.alert(), "")
+	equal(t, "rotated", r.healthy().Key.ID() != old, true)
+	equal(t, "hash", r.record().Attestation.EKHash, plain)
 }
 
 func TestRealP521(t *testing.T) {
