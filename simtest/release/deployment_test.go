@@ -67,6 +67,14 @@ func deploy(t *testing.T, source string, p *markdown.Page) *site {
 	s.run("systemctl stop agent")
 	s.quiet()
 
+	// An upgrade must not set the jobs off while it restarts the broker: they would stay failed for an hour.
+	const triggered = "systemctl show --value -p LastTriggerUSecMonotonic fleet-sync-cert@nginx.timer"
+	before := s.run(triggered, `^[1-9]`)
+	s.run("apt-get install -y --reinstall ./dist/fleet-broker_*.deb")
+	if after := s.run(triggered); after != before {
+		t.Errorf("an upgrade moved the timer's last run from %s to %s", before, after)
+	}
+
 	next("Back up")
 	s.run("stat -c %a /var/backups/fleet-*", `\A600\n600\n\z`)
 
@@ -76,6 +84,7 @@ func deploy(t *testing.T, source string, p *markdown.Page) *site {
 	s.first.powerOn()
 	s.run(s.first.renew(), "^renewed: studio-1")
 	s.until(s.signIn("probe"))
+	s.until("systemctl show --value -p NextElapseUSecMonotonic fleet-sync-{crl,cert@nginx}.timer | grep -c ^[1-9] | grep -x 2")
 	s.run("systemctl list-units --failed --no-legend 'fleet*'", `\A\z`)
 	return s
 }
