@@ -59,6 +59,10 @@ func testImage(t *testing.T, source, clone string) {
 		}
 	})
 
+	t.Run("security updates", func(t *testing.T) {
+		run(t, source, "sh", "-ec", `grep trixie-security "$(packer/tree.sh builder packer/builder.packages)/etc/apt/sources.list"`)
+	})
+
 	t.Run("a dracut run of one's own", func(t *testing.T) {
 		c := newServer(t, source, deb)
 		c.run(deb.install)
@@ -136,8 +140,8 @@ func testImage(t *testing.T, source, clone string) {
 			root := t.TempDir() + "/root"
 			run(t, "", "fsck.erofs", "--extract="+root, dir+"/root.img")
 			holdsNoState(t, root)
-			_, err := os.Lstat(root + "/etc/systemd/system/timers.target.wants/fleet-renew.timer")
-			check(t, err)
+			run(t, root, "stat", "etc/systemd/system/timers.target.wants/fleet-renew.timer",
+				"usr/lib/NetworkManager/conf.d/50-fleet.conf", "usr/lib/systemd/network/00-fleet.network")
 			if (read(root+"/usr/lib/systemd/systemd") == "the site's own") != (dir == own) {
 				t.Errorf("%s has the wrong root", dir)
 			}
