@@ -34,7 +34,7 @@ func (d *desk) reenrolRevoked(t *testing.T) {
 	d.Ctl("reenrol", deskName)
 	words := d.Host.Words()
 	d.Host.Expect("Serial " + Serial) // which only root could read, but for fleet-link stage
-	d.Host.Screenshot("re-enrol")
+	Eventually(t, "six words on the screen", func() bool { return wordsOnScreen(readScreen(t, d.Host.Screenshot("re-enrol"))) == 6 })
 	d.approveAgain(t, old, words)
 	d.recovers()
 	d.Host.Up()
