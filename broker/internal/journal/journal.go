@@ -12,6 +12,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"runtime"
 	"sync"
 	"syscall"
 
@@ -116,8 +117,12 @@ func (j *Journal) Sync(seq uint64) error {
 
 // flush is called with mu held, and releases it during the write.
 func (j *Journal) flush() {
+	j.flushing = true
+	j.mu.Unlock()
+	runtime.Gosched() // whoever is ready to run may join this fsync; an idle broker waits for nothing
+	j.mu.Lock()
 	data, last := j.buffer.Bytes(), j.head.Seq
-	j.buffer, j.flushing = bytes.Buffer{}, true
+	j.buffer = bytes.Buffer{}
 	first := j.synced + 1
 	j.mu.Unlock()
 	var err error
