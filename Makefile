@@ -1,6 +1,6 @@
 # `make demo` and `make test` set up what they need. docs/contributing.md lists every target.
 
-VERSION ?= 0.1.0
+VERSION ?= 0.2.0
 CACHE   ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/fleet-identity
 TOOLS   := $(CACHE)/tools
 export PATH := $(TOOLS):$(PATH)
