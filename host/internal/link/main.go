@@ -14,6 +14,7 @@ import (
 	"fleetidentity/host/internal/cmdline"
 	"fleetidentity/host/internal/splash"
 	"fleetidentity/host/internal/status"
+	"fleetidentity/host/internal/tpm"
 	"fleetidentity/internal/buildinfo"
 )
 
@@ -96,6 +97,14 @@ func runKeeper(ctx context.Context) int {
 			log.Warn("cannot show a screen", "screen", s.State, "error", err)
 		}
 	})
+	ctx, end := context.WithCancel(ctx)
+	defer end()
+	go func() {
+		if tpmComesLate(ctx, tpm.DefaultPath, tpmClass) {
+			log.Warn("starting again, to use a TPM that came late")
+			end()
+		}
+	}()
 	last, _ := status.Read(status.Path) // there is one only after a restart
 	return exit(keep(ctx, h, args, last, log))
 }

@@ -52,6 +52,23 @@ func TestStuckBootEndsUnlessARebootWouldDoHarm(t *testing.T) {
 	}
 }
 
+func TestOnlyALateTPMEndsTheKeeper(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		dir := t.TempDir()
+		node, class := filepath.Join(dir, "node"), filepath.Join(dir, "class")
+		ends := func() bool {
+			ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+			defer cancel()
+			return tpmComesLate(ctx, node, class)
+		}
+		equal(t, "with no TPM", ends(), false)
+		time.AfterFunc(45*time.Second, func() { _ = os.WriteFile(class, nil, 0o644) })
+		equal(t, "with a late one", ends(), true)
+		equal(t, "write", os.WriteFile(node, nil, 0o644), nil)
+		equal(t, "with one in reach", ends(), false)
+	})
+}
+
 func TestStatusCommand(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "status.json")
 	for state, code := range map[status.State]int{status.Up: 0, status.Refused: exitDown} {
@@ -66,7 +83,7 @@ func TestStatusCommand(t *testing.T) {
 
 func TestStageCopiesWhatLinksPointTo(t *testing.T) {
 	root := t.TempDir()
-	files := map[string]string{fileList: "/lib/libx.so.1\n", "lib/libx.so.1.2": "library", dmi.Dir + "/board_serial": "7"}
+	files := map[string]string{fileList: "/lib/libx.so.1\n/ca.pem\n", "lib/libx.so.1.2": "library", "ca.pem": "CA", dmi.Dir + "/board_serial": "7"}
 	for _, path := range survivors {
 		files["usr/lib/"+path] = "unit"
 	}
@@ -75,6 +92,7 @@ func TestStageCopiesWhatLinksPointTo(t *testing.T) {
 		equal(t, "mkdir", os.MkdirAll(filepath.Dir(path), 0o755), nil)
 		equal(t, "write", os.WriteFile(path, []byte(text), 0o755), nil)
 	}
+	equal(t, "chmod", os.Chmod(filepath.Join(root, "ca.pem"), 0o600), nil)
 	if err := stage(root); err == nil || !strings.Contains(err.Error(), "libx.so.1") {
 		t.Errorf("with a file missing: %v", err)
 	}
@@ -84,7 +102,7 @@ func TestStageCopiesWhatLinksPointTo(t *testing.T) {
 		got, _ := os.ReadFile(filepath.Join(root, path))
 		equal(t, path, string(got), want)
 	}
-	for path, want := range map[string]os.FileMode{ownRoot + helperDir: 0o750, dmi.Dir + "/board_serial": 0o440} {
+	for path, want := range map[string]os.FileMode{ownRoot + "/ca.pem": 0o644, ownRoot + helperDir: 0o750, dmi.Dir + "/board_serial": 0o440} {
 		equal(t, path, must.Get(os.Stat(filepath.Join(root, path))).Mode().Perm(), want)
 	}
 }

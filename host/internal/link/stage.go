@@ -43,6 +43,7 @@ func stage(root string) error {
 }
 
 // copyFile follows links, so that a library arrives under the name that is asked for.
+// The copy is for a reader that is not root, whatever umask the original was made under.
 func copyFile(from, to string) error {
 	source, err := os.Open(from)
 	if err != nil {
@@ -53,7 +54,7 @@ func copyFile(from, to string) error {
 	if err := errors.Join(err, os.MkdirAll(filepath.Dir(to), 0o755)); err != nil {
 		return err
 	}
-	return atomicfile.Stream(to, info.Mode().Perm(), func(w io.Writer) error {
+	return atomicfile.Stream(to, info.Mode().Perm()|0o444, func(w io.Writer) error {
 		_, err := io.Copy(w, source)
 		return err
 	})
