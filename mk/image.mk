@@ -26,7 +26,7 @@ image-packages:
 # Debian 13 has no Packer. Debian 12's runs on both.
 $(TOOLS)/packer: | image-packages
 	rm -rf $@.tree && mkdir -p $(TOOLS)
-	mirror=$$(packer/mirror.sh Debian FLEET_MIRROR) && mmdebstrap --quiet --variant=extract --include=packer bookworm $@.tree "$$mirror"
+	mirror=$$(packer/mirror.sh Debian FLEET_MIRROR) && mmdebstrap --quiet --variant=extract --include=packer bookworm $@.tree "deb $$mirror bookworm main"
 	mv $@.tree/usr/bin/packer $@ && rm -rf $@.tree
 
 # The bench has its own copies, which no other build replaces under a running scenario.
