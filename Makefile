@@ -9,7 +9,7 @@ export PATH := $(TOOLS):$(PATH)
 GOBUILD  = CGO_ENABLED=0 go build -trimpath -buildvcs=false -ldflags='-s -w -X fleetidentity/internal/buildinfo.Version=$(VERSION)'
 COMMANDS = $(wildcard host/fleet-* broker/fleet-broker broker/fleetctl manager/fleet-manager)
 
-.PHONY: build simulator-headers test test-real race fuzz lint clean
+.PHONY: build simulator-headers test test-real race fuzz lint clean tools
 
 build:
 	$(GOBUILD) -o bin/ $(addprefix ./,$(COMMANDS))
@@ -46,6 +46,7 @@ clean:
 	rm -rf bin build dist
 
 # Tools stay out of go.mod.
+tools: $(TOOLS)/step-ca $(TOOLS)/step $(TOOLS)/golangci-lint
 $(TOOLS)/step-ca:       TOOL = github.com/smallstep/certificates/cmd/step-ca@v0.31.0
 $(TOOLS)/step:          TOOL = github.com/smallstep/cli/cmd/step@v0.31.0
 $(TOOLS)/golangci-lint: TOOL = github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.15.0
