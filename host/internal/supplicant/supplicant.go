@@ -146,12 +146,14 @@ func Start(c Config, port nic.Link, credentials Credentials, report func(Event))
 // listen attaches to the control socket as soon as it exists, and reads it.
 func (p *Process) listen(report func(Event)) {
 	var control *net.UnixConn
-	server := &net.UnixAddr{Name: filepath.Join(p.dir, "control", p.port.Name)}
+	server, own := &net.UnixAddr{Name: filepath.Join(p.dir, "control", p.port.Name)}, &net.UnixAddr{Name: filepath.Join(p.dir, "monitor")}
 	for ; ; time.Sleep(5 * time.Millisecond) {
 		p.mu.Lock()
 		exited := p.exited
 		if _, err := os.Stat(server.Name); err == nil && !exited {
-			control, _ = net.DialUnix("unixgram", &net.UnixAddr{Name: filepath.Join(p.dir, "monitor")}, server)
+			// The socket's file appears before it takes calls, and a refused call leaves our own file behind.
+			_ = os.Remove(own.Name)
+			control, _ = net.DialUnix("unixgram", own, server)
 			p.control = control
 		}
 		p.mu.Unlock()
@@ -175,13 +177,16 @@ func (p *Process) listen(report func(Event)) {
 	}
 }
 
-// command sends without waiting. A lost command shows as a missing answer.
+// command sends without waiting, and loses a command only if the supplicant has stopped
+// reading. A deadline would not do: on a busy machine it can pass before the write begins.
 func (p *Process) command(text string) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.control != nil {
-		_ = p.control.SetWriteDeadline(time.Now().Add(100 * time.Millisecond))
-		_, _ = p.control.Write([]byte(text))
+	if p.control == nil {
+		return
+	}
+	if socket, err := p.control.SyscallConn(); err == nil {
+		_ = socket.Control(func(fd uintptr) { _, _ = unix.Write(int(fd), []byte(text)) })
 	}
 }
 
