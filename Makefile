@@ -49,7 +49,7 @@ clean:
 tools: $(TOOLS)/step-ca $(TOOLS)/step $(TOOLS)/golangci-lint
 $(TOOLS)/step-ca:       TOOL = github.com/smallstep/certificates/cmd/step-ca@v0.31.0
 $(TOOLS)/step:          TOOL = github.com/smallstep/cli/cmd/step@v0.31.0
-$(TOOLS)/golangci-lint: TOOL = github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.15.0
+$(TOOLS)/golangci-lint: TOOL = github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.16.0
 $(TOOLS)/%:
 	CGO_ENABLED=0 GOBIN=$(TOOLS) go install $(TOOL)
 

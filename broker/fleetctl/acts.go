@@ -109,14 +109,14 @@ func (a *app) act(ctx context.Context, act act, hosts []protocol.Host, reason st
 		return nil
 	}
 	if act.question != "" && a.asks() {
-		preview(a, hosts, "NAME,HOST ID,STATE,ASSET TAG,LOCATION", func(h *protocol.Host) []string {
+		a.preview(hosts, "NAME,HOST ID,STATE,ASSET TAG,LOCATION", func(h *protocol.Host) []string {
 			return []string{h.Name, h.ID, h.State, h.AssetTag, h.Location}
 		})
 		if err := a.confirm("%s %s?", act.question, display.Plural(len(hosts), "host")); err != nil {
 			return err
 		}
 	}
-	return inTurn(a, hosts, func(host protocol.Host) error {
+	return a.inTurn(hosts, func(host protocol.Host) error {
 		outcome, err := a.broker.Act(ctx, host.ID, act.name, reason)
 		if err != nil {
 			return fmt.Errorf("%s: %w", host.Name, err)
@@ -132,7 +132,7 @@ func (a *app) act(ctx context.Context, act act, hosts []protocol.Host, reason st
 // inTurn acts on each item. Each result is printed at once, so that after a Ctrl-C the
 // screen shows what was done. A refusal does not spare the items after it. A
 // broker that gives no answer does, because each would wait for its own time-out.
-func inTurn[T any](a *app, items []T, do func(T) error) error {
+func (a *app) inTurn[T any](items []T, do func(T) error) error {
 	var failed []error
 	for i, item := range items {
 		err := do(item)
@@ -157,7 +157,7 @@ func (a *app) rotationStatus(ctx context.Context, names []string) error {
 	if err != nil {
 		return err
 	}
-	return list(a, itemsOf(hosts), "No host was asked to rotate.", "NAME,CAN ROTATE,LAST RECEIPT,ROTATION", func(h *protocol.Host) []string {
+	return a.list(itemsOf(hosts), "No host was asked to rotate.", "NAME,CAN ROTATE,LAST RECEIPT,ROTATION", func(h *protocol.Host) []string {
 		can := "no"
 		if slices.Contains(h.Capabilities, protocol.CapRotate) {
 			can = "yes"

@@ -49,7 +49,7 @@ for server certificates only in its own --server-name.`,
 			if err != nil {
 				return err
 			}
-			return list(a, itemsOf(admins), "No credential is recorded.", "NAME,ROLE,STATE,SERVER NAMES,KEY", func(admin *protocol.Admin) []string {
+			return a.list(itemsOf(admins), "No credential is recorded.", "NAME,ROLE,STATE,SERVER NAMES,KEY", func(admin *protocol.Admin) []string {
 				state := "active"
 				if admin.Removed {
 					state = "removed"

@@ -137,10 +137,10 @@ func (a *app) approveInvited(ctx context.Context, approval protocol.Approval, dr
 		return err
 	}
 	if dryRun || len(waiting) == 0 {
-		return list(a, itemsOf(waiting), none, header, row)
+		return a.list(itemsOf(waiting), none, header, row)
 	}
 	if a.asks() {
-		preview(a, waiting, header, row)
+		a.preview(waiting, header, row)
 		if err := a.confirm("Approve %s?", display.Plural(len(waiting), "invited machine")); err != nil {
 			return err
 		}

@@ -109,7 +109,7 @@ func (a *app) listCAs(dir string) error {
 		}
 		rows = append(rows, row{ca.Number, ca.ID, kind, ca.Certificates[0].Subject.String(), ca.NotAfter})
 	}
-	return list(a, itemsOf(rows), "", "NUMBER,ID,KIND,EXPIRES,SUBJECT", func(r *row) []string {
+	return a.list(itemsOf(rows), "", "NUMBER,ID,KIND,EXPIRES,SUBJECT", func(r *row) []string {
 		return []string{strconv.Itoa(r.Number), r.ID, r.Kind, r.NotAfter.Format(time.DateOnly), r.Subject}
 	})
 }

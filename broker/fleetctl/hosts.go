@@ -122,7 +122,7 @@ func (q *hostQuery) rejects(h *protocol.Host) bool {
 }
 
 func (a *app) listHosts(hosts source[protocol.Host], none string) error {
-	return list(a, hosts, none, "NAME,HOST ID,STATE,PROOF,ASSET TAG,LOCATION,EXPIRES,SEEN,NOTE", func(h *protocol.Host) []string {
+	return a.list(hosts, none, "NAME,HOST ID,STATE,PROOF,ASSET TAG,LOCATION,EXPIRES,SEEN,NOTE", func(h *protocol.Host) []string {
 		note := display.Join("; ", h.Reason, display.Prefixed("alert: ", alertText(h.Alert)))
 		if r := h.Rotation; r != nil && (r.State == protocol.RotationRequested || r.State == protocol.RotationIssued) {
 			note = display.Join("; ", note, "rotation "+r.State)

@@ -137,7 +137,7 @@ func (a *app) invite(ctx context.Context, machines *invitecsv.List, invite proto
 	if !invite.DryRun {
 		return a.result(rows, "%s.", summary)
 	}
-	err = list(a, itemsOf(rows), "", "EK HASH,NAME,ASSET TAG,LOCATION,LABELS,RESULT", func(r *inviteRow) []string {
+	err = a.list(itemsOf(rows), "", "EK HASH,NAME,ASSET TAG,LOCATION,LABELS,RESULT", func(r *inviteRow) []string {
 		return []string{r.EKHash, r.Name, r.AssetTag, r.Location, display.Labels(r.Labels), r.Result}
 	})
 	a.note("%s. This was a dry run: nothing is stored.", summary)
@@ -156,7 +156,7 @@ func (a *app) invitationsCommand() *cobra.Command {
 				return err
 			}
 			all = slices.DeleteFunc(all, func(i protocol.Invitation) bool { return state != "" && i.State != state })
-			return list(a, itemsOf(all), "No invitation matches.", "EK HASH,NAME,ASSET TAG,LOCATION,STATE,EXPIRES,BY,HOST ID", func(i *protocol.Invitation) []string {
+			return a.list(itemsOf(all), "No invitation matches.", "EK HASH,NAME,ASSET TAG,LOCATION,STATE,EXPIRES,BY,HOST ID", func(i *protocol.Invitation) []string {
 				return []string{i.EKHash, i.Name, i.AssetTag, i.Location, i.State, display.Relative(i.ExpiresAt), i.By, i.HostID}
 			})
 		})
@@ -199,7 +199,7 @@ func (a *app) uninvite(ctx context.Context, names []string) error {
 	if err := a.confirm("Revoke %s?", display.Plural(len(hashes), "invitation")); err != nil {
 		return err
 	}
-	return inTurn(a, hashes, func(hash string) error {
+	return a.inTurn(hashes, func(hash string) error {
 		invitation, err := a.broker.Uninvite(ctx, hash)
 		if err != nil {
 			return fmt.Errorf("EK %s: %w", hash, err)

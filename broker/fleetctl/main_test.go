@@ -159,7 +159,7 @@ func TestANameThatMayBeAnothersIsNotUsed(t *testing.T) {
 func TestAListOfActsStopsOnlyWhenTheBrokerIsGone(t *testing.T) {
 	var screen bytes.Buffer
 	a, tried := &app{out: bufio.NewWriter(&screen)}, 0
-	err := inTurn(a, []error{nil, errors.New("refused"), adminclient.ErrUnreachable, nil, nil}, func(outcome error) error {
+	err := a.inTurn([]error{nil, errors.New("refused"), adminclient.ErrUnreachable, nil, nil}, func(outcome error) error {
 		if screen.Len() != tried {
 			t.Errorf("after %d acts the screen shows %d", tried, screen.Len())
 		}

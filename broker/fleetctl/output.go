@@ -65,7 +65,7 @@ func itemsOf[T any](items []T) source[T] {
 //
 // It prints nothing before it has them all: half a list must not pass for the whole,
 // and a pager must not keep the broker waiting.
-func list[T any](a *app, items source[T], none, header string, row func(*T) []string) error {
+func (a *app) list[T any](items source[T], none, header string, row func(*T) []string) error {
 	if a.json {
 		return listJSON(a.out, items)
 	}
@@ -103,7 +103,7 @@ func listJSON[T any](to *bufio.Writer, items source[T]) error {
 }
 
 // preview shows a human the items that a question is about.
-func preview[T any](a *app, items []T, header string, row func(*T) []string) {
+func (a *app) preview[T any](items []T, header string, row func(*T) []string) {
 	table := display.NewTable(a.errs, header)
 	for i := range items {
 		table.Add(row(&items[i]))

@@ -26,7 +26,7 @@ Model, serial, MAC and switch port are the machine's own claims.`,
 			if err != nil {
 				return err
 			}
-			return list(a, itemsOf(waiting), "No machine is waiting.", "ID,WORDS,MODEL,SERIAL,MAC,SWITCH PORT,ADDRESS,PROOF,ASKED,NOTE", func(p *protocol.Pending) []string {
+			return a.list(itemsOf(waiting), "No machine is waiting.", "ID,WORDS,MODEL,SERIAL,MAC,SWITCH PORT,ADDRESS,PROOF,ASKED,NOTE", func(p *protocol.Pending) []string {
 				words, c := strings.Fields(p.Fingerprint), p.Context
 				return []string{p.ID, strings.Join(words[:min(2, len(words))], " ") + " ...", model(c), c.Serial, c.MAC,
 					display.Join(" ", c.Switch, c.Port), p.Address, string(p.Attestation.Proof), display.Relative(p.RequestedAt), pendingNote(p)}

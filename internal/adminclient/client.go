@@ -22,8 +22,8 @@ import (
 	"strings"
 	"time"
 
-	jsonv2 "github.com/go-json-experiment/json"
-	"github.com/go-json-experiment/json/jsontext"
+	"encoding/json/jsontext"
+	jsonv2 "encoding/json/v2"
 
 	"fleetidentity/internal/protocol"
 	"fleetidentity/internal/trust"
@@ -183,7 +183,7 @@ func (c *Client) unreachable(err error) error {
 	return fmt.Errorf("%w at %s: %w", ErrUnreachable, c.base, err)
 }
 
-func call[T any](ctx context.Context, c *Client, r request) (out T, err error) {
+func (c *Client) call[T any](ctx context.Context, r request) (out T, err error) {
 	body, err := c.send(ctx, r)
 	if err != nil {
 		return out, err
@@ -194,10 +194,10 @@ func call[T any](ctx context.Context, c *Client, r request) (out T, err error) {
 	return out, nil
 }
 
-// each is [call] for a long array. It hands visit each item while the broker still
+// each is [Client.call] for a long array. It hands visit each item while the broker still
 // sends, so after an error visit may have seen only a part. The item is used again.
 // Package jsonv2 decodes in half the time that encoding/json takes.
-func each[T any](ctx context.Context, c *Client, r request, visit func(*T)) error {
+func (c *Client) each[T any](ctx context.Context, r request, visit func(*T)) error {
 	resp, err := c.open(ctx, r)
 	if err != nil {
 		return err
@@ -223,14 +223,14 @@ func each[T any](ctx context.Context, c *Client, r request, visit func(*T)) erro
 }
 
 // collect returns all of a long array, or none.
-func collect[T any](ctx context.Context, c *Client, r request) (all []T, _ error) {
-	if err := each(ctx, c, r, func(item *T) { all = append(all, *item) }); err != nil {
+func (c *Client) collect[T any](ctx context.Context, r request) (all []T, _ error) {
+	if err := c.each(ctx, r, func(item *T) { all = append(all, *item) }); err != nil {
 		return nil, err
 	}
 	return all, nil
 }
 
-func count(ctx context.Context, c *Client, r request) (int, error) {
-	n, err := call[protocol.Count](ctx, c, r)
+func (c *Client) count(ctx context.Context, r request) (int, error) {
+	n, err := c.call[protocol.Count](ctx, r)
 	return n.Count, err
 }

@@ -9,7 +9,7 @@ import (
 	"strconv"
 	"time"
 
-	jsonv2 "github.com/go-json-experiment/json"
+	jsonv2 "encoding/json/v2"
 
 	"fleetidentity/internal/protocol"
 )

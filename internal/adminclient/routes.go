@@ -69,22 +69,22 @@ func (c *Client) Hosts(ctx context.Context, f HostFilter, visit func(*protocol.H
 			query.Set(key, at.UTC().Format(time.RFC3339))
 		}
 	}
-	return each(ctx, c, request{route: protocol.AdminHosts, query: query}, visit)
+	return c.each(ctx, request{route: protocol.AdminHosts, query: query}, visit)
 }
 
 // HostRefs lists only the ID, name and state of every host, in any order.
 func (c *Client) HostRefs(ctx context.Context) ([]protocol.HostRef, error) {
-	return collect[protocol.HostRef](ctx, c, request{route: protocol.AdminHosts, query: url.Values{"refs": {"1"}}})
+	return c.collect[protocol.HostRef](ctx, request{route: protocol.AdminHosts, query: url.Values{"refs": {"1"}}})
 }
 
 // Host returns one host, by its ID or name.
 func (c *Client) Host(ctx context.Context, host string) (protocol.Host, error) {
-	return call[protocol.Host](ctx, c, request{route: protocol.AdminHost, path: []string{host}})
+	return c.call[protocol.Host](ctx, request{route: protocol.AdminHost, path: []string{host}})
 }
 
 // Act does one of the protocol's Act constants to a host. reason may be empty.
 func (c *Client) Act(ctx context.Context, host, act, reason string) (protocol.Outcome, error) {
-	return call[protocol.Outcome](ctx, c, request{route: protocol.AdminAct, path: []string{host, act}, body: protocol.Act{Reason: reason}})
+	return c.call[protocol.Outcome](ctx, request{route: protocol.AdminAct, path: []string{host, act}, body: protocol.Act{Reason: reason}})
 }
 
 // Pending lists the waiting requests, oldest first; with words, only the one that has them.
@@ -93,12 +93,12 @@ func (c *Client) Pending(ctx context.Context, words string) ([]protocol.Pending,
 	if words != "" {
 		query.Set("words", words)
 	}
-	return call[[]protocol.Pending](ctx, c, request{route: protocol.AdminPending, query: query})
+	return c.call[[]protocol.Pending](ctx, request{route: protocol.AdminPending, query: query})
 }
 
 // Approve approves the request with the given ID.
 func (c *Client) Approve(ctx context.Context, id string, approval protocol.Approval) (protocol.Host, error) {
-	return call[protocol.Host](ctx, c, request{route: protocol.AdminApprove, path: []string{id}, body: approval})
+	return c.call[protocol.Host](ctx, request{route: protocol.AdminApprove, path: []string{id}, body: approval})
 }
 
 // Deny denies one request, and fails if it is not waiting.
@@ -109,52 +109,52 @@ func (c *Client) Deny(ctx context.Context, id, reason string) error {
 
 // DenyMany denies those of the requests that still wait, and counts them.
 func (c *Client) DenyMany(ctx context.Context, ids []string, reason string) (int, error) {
-	return count(ctx, c, request{route: protocol.AdminDenyMany, body: protocol.Act{IDs: ids, Reason: reason}})
+	return c.count(ctx, request{route: protocol.AdminDenyMany, body: protocol.Act{IDs: ids, Reason: reason}})
 }
 
 // Invitations lists the invitations.
 func (c *Client) Invitations(ctx context.Context) ([]protocol.Invitation, error) {
-	return call[[]protocol.Invitation](ctx, c, request{route: protocol.AdminInvitations})
+	return c.call[[]protocol.Invitation](ctx, request{route: protocol.AdminInvitations})
 }
 
 // Invite stores all the invitations or none, and returns one of the protocol's
 // Invite constants for each.
 func (c *Client) Invite(ctx context.Context, invite protocol.Invite) ([]string, error) {
-	return call[[]string](ctx, c, request{route: protocol.AdminInvite, body: invite})
+	return c.call[[]string](ctx, request{route: protocol.AdminInvite, body: invite})
 }
 
 // Uninvite revokes the invitation of an EK.
 func (c *Client) Uninvite(ctx context.Context, ekHash string) (protocol.Invitation, error) {
-	return call[protocol.Invitation](ctx, c, request{route: protocol.AdminUninvite, path: []string{ekHash}})
+	return c.call[protocol.Invitation](ctx, request{route: protocol.AdminUninvite, path: []string{ekHash}})
 }
 
 // Admins lists the credentials of the admin listener.
 func (c *Client) Admins(ctx context.Context) ([]protocol.Admin, error) {
-	return call[[]protocol.Admin](ctx, c, request{route: protocol.AdminAdmins})
+	return c.call[[]protocol.Admin](ctx, request{route: protocol.AdminAdmins})
 }
 
 // AddAdmin has the admin CA sign a new credential. See [NewKey].
 func (c *Client) AddAdmin(ctx context.Context, req protocol.CertificateRequest) (protocol.Certificate, error) {
-	return call[protocol.Certificate](ctx, c, request{route: protocol.AdminAddAdmin, body: req})
+	return c.call[protocol.Certificate](ctx, request{route: protocol.AdminAddAdmin, body: req})
 }
 
 // RemoveAdmin ends every credential with that name, and counts them.
 func (c *Client) RemoveAdmin(ctx context.Context, name string) (int, error) {
-	return count(ctx, c, request{route: protocol.AdminRemoveAdmin, path: []string{name}})
+	return c.count(ctx, request{route: protocol.AdminRemoveAdmin, path: []string{name}})
 }
 
 // Certificate has the fleet's CA sign a server certificate. See [Client.RefreshCertificate].
 func (c *Client) Certificate(ctx context.Context, req protocol.CertificateRequest) (protocol.Certificate, error) {
-	return call[protocol.Certificate](ctx, c, request{route: protocol.AdminCertificate, body: req})
+	return c.call[protocol.Certificate](ctx, request{route: protocol.AdminCertificate, body: req})
 }
 
 // Replay gives a held broker feed lines that continue its journal, and counts those it took.
 func (c *Client) Replay(ctx context.Context, lines []byte) (int, error) {
-	return count(ctx, c, request{route: protocol.AdminReplay, body: lines})
+	return c.count(ctx, request{route: protocol.AdminReplay, body: lines})
 }
 
 // Resume ends a hold, and reports whether there was one.
 func (c *Client) Resume(ctx context.Context, acceptGap bool, reason string) (bool, error) {
-	n, err := count(ctx, c, request{route: protocol.AdminResume, body: protocol.Act{AcceptGap: acceptGap, Reason: reason}})
+	n, err := c.count(ctx, request{route: protocol.AdminResume, body: protocol.Act{AcceptGap: acceptGap, Reason: reason}})
 	return n > 0, err
 }

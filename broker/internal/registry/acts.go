@@ -12,7 +12,7 @@ const rotationTime, reenrolTime = day, 30 * day
 
 // Act does one of protocol's acts to a host. Doing it again changes nothing.
 func (r *Registry) Act(by Actor, host, act, reason string) (protocol.Host, error) {
-	return query(r, func() (none protocol.Host, _ error) {
+	return r.query(func() (none protocol.Host, _ error) {
 		if act == protocol.ActAdopt {
 			return r.adopt(by, host, reason)
 		}

@@ -28,7 +28,7 @@ func (r *Registry) Admit(admin protocol.Admin) error {
 
 // Admins lists the credentials, by name.
 func (r *Registry) Admins() ([]protocol.Admin, error) {
-	return query(r, func() ([]protocol.Admin, error) {
+	return r.query(func() ([]protocol.Admin, error) {
 		list := slices.AppendSeq([]protocol.Admin{}, maps.Values(r.admins))
 		slices.SortFunc(list, func(a, b protocol.Admin) int { return cmp.Or(cmp.Compare(a.Name, b.Name), cmp.Compare(a.Key, b.Key)) })
 		return list, nil
@@ -49,7 +49,7 @@ func (r *Registry) AddAdmin(by Actor, admin protocol.Admin) error {
 
 // RemoveAdmin ends every credential with a name but the caller's own, so one always remains.
 func (r *Registry) RemoveAdmin(by Actor, ownKey, name string) (int, error) {
-	return query(r, func() (int, error) {
+	return r.query(func() (int, error) {
 		e := protocol.Event{Type: protocol.EventAdminRemoved}
 		for key, admin := range r.admins {
 			if fold(admin.Name) == fold(name) && !admin.Removed && key != ownKey {

@@ -20,7 +20,7 @@ func (r *Registry) Approve(ctx context.Context, by Actor, id string, a protocol.
 			return protocol.Host{}, protocol.Errorf(protocol.CodeWrongWords, "type the six words from the machine's screen: %v", err)
 		}
 	}
-	return query(r, func() (none protocol.Host, _ error) {
+	return r.query(func() (none protocol.Host, _ error) {
 		defer r.exclusive("key " + id)()
 		if e := r.byKey[id]; e != nil {
 			return r.listed(e), r.approvedBefore(e.Host, a)

@@ -36,7 +36,7 @@ func (r *Registry) Knows(key string) bool {
 // CheckIn answers a host whose signature the edge has verified.
 func (r *Registry) CheckIn(ctx context.Context, c Caller, in *protocol.CheckIn) (*protocol.CheckInAnswer, error) {
 	key := c.Key()
-	return query(r, func() (*protocol.CheckInAnswer, error) {
+	return r.query(func() (*protocol.CheckInAnswer, error) {
 		e := r.byKey[key]
 		if e == nil {
 			return nil, r.stranger(key, in.Certificate)

@@ -26,7 +26,7 @@ func (r *Registry) held() error {
 
 // Replay appends lines from a copy of the feed to a restored journal. Those before a bad line stay.
 func (r *Registry) Replay(lines []byte) (int, error) {
-	return query(r, func() (count int, _ error) {
+	return r.query(func() (count int, _ error) {
 		if !r.restored {
 			return 0, protocol.Errorf(protocol.CodeConflict, "the broker is not waiting after a restore")
 		}
@@ -67,7 +67,7 @@ func replayedNote(seq uint64) []byte { return fmt.Appendf(nil, "replayed to reco
 
 // Resume ends a hold, and says how many it ended.
 func (r *Registry) Resume(by Actor, reason string, acceptGap bool) (int, error) {
-	return query(r, func() (int, error) {
+	return r.query(func() (int, error) {
 		why := r.held()
 		if why == nil {
 			return 0, nil

@@ -50,7 +50,7 @@ func (r *Registry) listed(e *entry) protocol.Host {
 
 // Host returns one host, by ID or name.
 func (r *Registry) Host(host string) (protocol.Host, error) {
-	return query(r, func() (protocol.Host, error) {
+	return r.query(func() (protocol.Host, error) {
 		e, err := r.find(host)
 		if err != nil {
 			return protocol.Host{}, err
@@ -61,7 +61,7 @@ func (r *Registry) Host(host string) (protocol.Host, error) {
 
 // Hosts returns, by name, the hosts that keep accepts, with those that wait to be adopted.
 func (r *Registry) Hosts(keep func(*protocol.Host) bool) (iter.Seq[protocol.Host], error) {
-	entries, err := query(r, func() ([]entry, error) {
+	entries, err := r.query(func() ([]entry, error) {
 		entries := make([]entry, 0, len(r.hosts)+len(r.strays))
 		for _, e := range r.hosts {
 			entries = append(entries, *e)

@@ -56,7 +56,7 @@ func (r *Registry) Invite(by Actor, in protocol.Invite) ([]string, error) {
 		}
 		eks[ek], names[name] = true, true
 	}
-	return query(r, func() ([]string, error) {
+	return r.query(func() ([]string, error) {
 		results, event := make([]string, len(list)), protocol.Event{Type: protocol.EventInvited}
 		refusal := &protocol.Error{Code: protocol.CodeBadRequest}
 		for i, inv := range list {
@@ -102,7 +102,7 @@ func (r *Registry) classify(inv protocol.Invitation, reopen bool) string {
 
 // Uninvite revokes an invitation that has not been used.
 func (r *Registry) Uninvite(by Actor, ek string) (protocol.Invitation, error) {
-	return query(r, func() (inv protocol.Invitation, _ error) {
+	return r.query(func() (inv protocol.Invitation, _ error) {
 		stored := r.invitations[fold(ek)]
 		if stored == nil {
 			return inv, protocol.Errorf(protocol.CodeNotFound, "no invitation has that EK hash")
@@ -120,7 +120,7 @@ func (r *Registry) Uninvite(by Actor, ek string) (protocol.Invitation, error) {
 
 // Invitations lists every invitation, by name.
 func (r *Registry) Invitations() ([]protocol.Invitation, error) {
-	list, err := query(r, func() ([]protocol.Invitation, error) {
+	list, err := r.query(func() ([]protocol.Invitation, error) {
 		list := make([]protocol.Invitation, 0, len(r.invitations))
 		for ek, inv := range r.invitations {
 			list = append(list, *inv)

@@ -44,7 +44,7 @@ func stronger(now, before protocol.Attestation) protocol.Attestation {
 
 // Pending lists the waiting requests, oldest first. Words, if any, must match.
 func (r *Registry) Pending(words string) ([]protocol.Pending, error) {
-	return query(r, func() ([]protocol.Pending, error) {
+	return r.query(func() ([]protocol.Pending, error) {
 		out, now := []protocol.Pending{}, r.now()
 		requests := slices.DeleteFunc(slices.Collect(maps.Values(r.waiting)), func(req *request) bool {
 			return !now.Before(req.ExpiresAt) || (words != "" && words != req.Fingerprint)

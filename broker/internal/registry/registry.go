@@ -125,7 +125,7 @@ func (r *Registry) do(f func() error) error {
 }
 
 // query is [Registry.do] for a function with a result.
-func query[T any](r *Registry, f func() (T, error)) (out T, err error) {
+func (r *Registry) query[T any](f func() (T, error)) (out T, err error) {
 	err = r.do(func() (err error) {
 		out, err = f()
 		return err

@@ -14,7 +14,7 @@ import (
 // the oldest CA, which every image still trusts. Only the broker's own has a URI,
 // and only that one is signed after a restore, or no host could show itself.
 func (r *Registry) ServerCertificate(ctx context.Context, by Actor, csr *x509.CertificateRequest, names []string, uri string) ([]byte, error) {
-	return query(r, func() ([]byte, error) {
+	return r.query(func() ([]byte, error) {
 		own := uri == trust.BrokerURI && r.clockJumped() == nil
 		err := r.held()
 		if err != nil && !own {

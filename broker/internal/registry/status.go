@@ -32,7 +32,7 @@ func (r *Registry) status(id string) (protocol.Status, error) {
 // Status returns the state of a request. While it is pending, Status waits for
 // a change until ctx ends.
 func (r *Registry) Status(ctx context.Context, id string) (protocol.Status, error) {
-	return query(r, func() (out protocol.Status, err error) {
+	return r.query(func() (out protocol.Status, err error) {
 		if out, err = r.status(id); out.Status == protocol.StatusPending && ctx.Err() == nil {
 			req := r.waiting[id]
 			expiry := time.After(req.ExpiresAt.Sub(r.Now()))

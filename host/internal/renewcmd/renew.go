@@ -66,16 +66,16 @@ func (c *command) renew(ctx context.Context, word string) error {
 	}
 	desk := screen.Running(ctx, c.Out, prefix, c.Kernel.Interface)
 	show := func(n identity.Notice) {
-		keep(c, noticeFile, &n)
+		c.keep(noticeFile, &n)
 		desk.Show(n)
 	}
-	defer keep[identity.Notice](c, noticeFile, nil)
+	defer c.keep[identity.Notice](noticeFile, nil)
 
 	result, err := c.Sync(ctx, host, identity.Goal{Force: c.force, Earlier: c.earlierAlert(), Screen: show, Describe: desk.Describe})
 	if err != nil {
 		return err
 	}
-	keep(c, alertFile, result.Alert)
+	c.keep(alertFile, result.Alert)
 	return c.Report(result)
 }
 
@@ -90,7 +90,7 @@ func (c *command) earlierAlert() (alert *protocol.Alert) {
 }
 
 // keep writes one of the service's files, or removes it for nil. Renewal goes on if it cannot.
-func keep[T any](c *command, name string, v *T) {
+func (c *command) keep[T any](name string, v *T) {
 	if c.dir == "" {
 		return
 	}

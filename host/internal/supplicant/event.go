@@ -76,11 +76,11 @@ func (r *eventReader) note(reason string) {
 
 // lastQuoted returns the quoted value that ends a message.
 func lastQuoted(message, key string) string {
-	i := strings.LastIndex(message, key)
-	if i < 0 {
+	_, value, found := strings.CutLast(message, key)
+	if !found {
 		return "unknown"
 	}
-	return strings.TrimSuffix(message[i+len(key):], "'")
+	return strings.TrimSuffix(value, "'")
 }
 
 // readReply reads the answer to PING or STATUS. It ignores "Secured=", which

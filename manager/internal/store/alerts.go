@@ -42,7 +42,7 @@ type Alert struct {
 // Alerts returns a page of open alerts, newest first, and the start of the next or 0.
 func (s *Store) Alerts(ctx context.Context, beforeID int64, limit int) (alerts []*Alert, next int64, err error) {
 	t := s.read(ctx)
-	alerts, next = newestFirst(t, limit, func(a *Alert) int64 { return a.ID }, `SELECT doc FROM alerts WHERE id < $1`, before(beforeID))
+	alerts, next = t.newestFirst(limit, func(a *Alert) int64 { return a.ID }, `SELECT doc FROM alerts WHERE id < $1`, before(beforeID))
 	return alerts, next, t.err
 }
 
@@ -58,7 +58,7 @@ func (s *Store) SetReplicaAlert(ctx context.Context, replica, kind, message stri
 }
 
 func (t *txn) fleetAlert(a Alert) {
-	open := first(docs[Alert](t, `SELECT doc FROM alerts WHERE host_id = '' AND kind = $1`, a.Kind))
+	open := first(t.docs[Alert](`SELECT doc FROM alerts WHERE host_id = '' AND kind = $1`, a.Kind))
 	if open == nil || open.Replica == a.Replica || !t.lives(open.Replica) {
 		t.setAlert(open, a)
 	}
@@ -139,7 +139,7 @@ func (s *Store) sweep(ctx context.Context, edit func(*Host), where string, args 
 	const batch = 200
 	for n := batch; n == batch && err == nil; {
 		err = s.write(ctx, func(t *txn) {
-			hosts := docs[Host](t, `SELECT doc FROM hosts WHERE `+where+` LIMIT `+strconv.Itoa(batch), args...)
+			hosts := t.docs[Host](`SELECT doc FROM hosts WHERE `+where+` LIMIT `+strconv.Itoa(batch), args...)
 			for _, h := range hosts {
 				t.change(h, func() { edit(h) })
 			}

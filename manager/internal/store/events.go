@@ -80,14 +80,14 @@ func (s *Store) Events(ctx context.Context, q EventQuery) (events []*Event, next
 		}
 	}
 	t := s.read(ctx)
-	events, next = newestFirst(t, q.Limit, func(e *Event) int64 { return e.ID }, query, args...)
+	events, next = t.newestFirst(q.Limit, func(e *Event) int64 { return e.ID }, query, args...)
 	return events, next, t.err
 }
 
 // EventsAfter returns some of the events after an ID, oldest first.
 func (s *Store) EventsAfter(ctx context.Context, id int64) ([]*Event, error) {
 	t := s.read(ctx)
-	events := docs[Event](t, `SELECT doc FROM events WHERE id > $1 ORDER BY id LIMIT 1000`, id)
+	events := t.docs[Event](`SELECT doc FROM events WHERE id > $1 ORDER BY id LIMIT 1000`, id)
 	return events, t.err
 }
 
@@ -98,9 +98,9 @@ func before(id int64) int64 {
 	return id
 }
 
-func newestFirst[T any](t *txn, limit int, id func(*T) int64, query string, args ...any) (page []*T, next int64) {
+func (t *txn) newestFirst[T any](limit int, id func(*T) int64, query string, args ...any) (page []*T, next int64) {
 	limit = pageSize(limit)
-	page = docs[T](t, fmt.Sprintf(`%s ORDER BY id DESC LIMIT %d`, query, limit+1), args...)
+	page = t.docs[T](fmt.Sprintf(`%s ORDER BY id DESC LIMIT %d`, query, limit+1), args...)
 	if len(page) > limit {
 		return page[:limit], id(page[limit-1])
 	}

@@ -56,7 +56,7 @@ func (s *Store) AwaitFeed(ctx context.Context, seq uint64) error {
 // FeedLines returns up to limit lines of the feed after seq.
 func (s *Store) FeedLines(ctx context.Context, after uint64, limit int) ([][]byte, error) {
 	t := s.read(ctx)
-	lines := column[[]byte](t, `SELECT line FROM feed WHERE seq > $1 ORDER BY seq LIMIT $2`, after, limit)
+	lines := t.column[[]byte](`SELECT line FROM feed WHERE seq > $1 ORDER BY seq LIMIT $2`, after, limit)
 	return lines, t.err
 }
 
@@ -176,7 +176,7 @@ func (s *Store) Rewind(ctx context.Context, from Cursor, seq uint64) error {
 			t.ok(ErrCursorMoved)
 			return
 		}
-		touched := column[string](t, `SELECT DISTINCT host_id FROM feed WHERE seq > $1`, seq)
+		touched := t.column[string](`SELECT DISTINCT host_id FROM feed WHERE seq > $1`, seq)
 		t.exec(`DELETE FROM feed WHERE seq > $1`, seq)
 		t.audit(Event{Type: EventFeedRewound, Detail: fmt.Sprintf("the broker was restored, and has lost its events %d to %d", seq+1, from.Seq)})
 		t.forgetInvitations()
@@ -187,8 +187,8 @@ func (s *Store) Rewind(ctx context.Context, from Cursor, seq uint64) error {
 			}
 			record := h.Host
 			record.State, record.Labels = protocol.StateUnknown, h.BrokerLabels
-			for _, line := range column[[]byte](t, `SELECT line FROM feed WHERE host_id = $1 ORDER BY seq`, id) {
-				record = fold(record, &decode[sealed](t, line).Event)
+			for _, line := range t.column[[]byte](`SELECT line FROM feed WHERE host_id = $1 ORDER BY seq`, id) {
+				record = fold(record, &t.decode[sealed](line).Event)
 			}
 			t.change(h, func() { h.setRecord(record) })
 		}

@@ -87,7 +87,7 @@ func (h *Host) MAC() string {
 // sharesMAC reports whether another active host has h's address. Nothing shows which
 // of them owns it, so neither may change its place in the image map.
 func (t *txn) sharesMAC(h *Host) bool {
-	return h.MAC() != "" && len(column[int](t, `SELECT 1 FROM hosts WHERE mac = $1 AND id <> $2 LIMIT 1`, h.MAC(), h.ID)) > 0
+	return h.MAC() != "" && len(t.column[int](`SELECT 1 FROM hosts WHERE mac = $1 AND id <> $2 LIMIT 1`, h.MAC(), h.ID)) > 0
 }
 
 // Host returns the host with this ID or name. Of several with one name, the
@@ -103,7 +103,7 @@ func (t *txn) find(idOrName string) *Host {
 	h := t.host(idOrName)
 	if h == nil {
 		from, to := span(termAll + "\x00" + idOrName + "\x00")
-		for _, named := range docs[Host](t, `SELECT doc FROM entries JOIN hosts ON id = owner WHERE entry >= $1 AND entry < $2`, from, to) {
+		for _, named := range t.docs[Host](`SELECT doc FROM entries JOIN hosts ON id = owner WHERE entry >= $1 AND entry < $2`, from, to) {
 			if h == nil || named.State == protocol.StateActive {
 				h = named
 			}
@@ -114,7 +114,7 @@ func (t *txn) find(idOrName string) *Host {
 }
 
 func (t *txn) host(id string) *Host {
-	return first(docs[Host](t, `SELECT doc FROM hosts WHERE id = $1`, id))
+	return first(t.docs[Host](`SELECT doc FROM hosts WHERE id = $1`, id))
 }
 
 // change is the only way in which a host is written. It lets edit alter h, which
@@ -166,7 +166,7 @@ func (t *txn) change(h *Host, edit func()) {
 // after a revision. Ask again from the last one's Revision until none come.
 func (s *Store) Changed(ctx context.Context, after int64) ([]*Host, error) {
 	t := s.read(ctx)
-	hosts := docs[Host](t, `SELECT doc FROM hosts WHERE revision > $1 ORDER BY revision LIMIT 500`, after)
+	hosts := t.docs[Host](`SELECT doc FROM hosts WHERE revision > $1 ORDER BY revision LIMIT 500`, after)
 	return hosts, t.err
 }
 

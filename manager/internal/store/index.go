@@ -62,7 +62,7 @@ const maxMisses = 600
 // search returns a page of the records that have an entry with each prefix. It
 // walks the rarest prefix, which the cursor then names. With several prefixes a
 // glance gives up after maxMisses.
-func search[T any](t *txn, table string, prefixes []string, after string, limit int, glance bool) (page []*T, next string) {
+func (t *txn) search[T any](table string, prefixes []string, after string, limit int, glance bool) (page []*T, next string) {
 	page, limit = []*T{}, pageSize(limit)
 	cursor, err := base64.RawURLEncoding.DecodeString(after)
 	if after == "" {
@@ -82,7 +82,7 @@ func search[T any](t *txn, table string, prefixes []string, after string, limit 
 
 	var further string // where the next page starts if this one does not fill
 	if glance && len(prefixes) > 1 {
-		edge := column[[]byte](t, `SELECT entry FROM entries WHERE entry > $1 AND entry < $2 ORDER BY entry LIMIT 2 OFFSET $3`, cursor[1:], args[1], limit+maxMisses-1)
+		edge := t.column[[]byte](`SELECT entry FROM entries WHERE entry > $1 AND entry < $2 ORDER BY entry LIMIT 2 OFFSET $3`, cursor[1:], args[1], limit+maxMisses-1)
 		if len(edge) == 2 {
 			further, args[1] = cursorAt(edge[0]), edge[1]
 		}
@@ -96,7 +96,7 @@ func search[T any](t *txn, table string, prefixes []string, after string, limit 
 			switch rows++; {
 			case isWord(walked) && !firstMatch(terms, walked, entry):
 			case len(page) < limit:
-				page, last = append(page, decode[T](t, doc)), entry
+				page, last = append(page, t.decode[T](doc)), entry
 			default:
 				next = cursorAt(last)
 			}
@@ -119,7 +119,7 @@ func (t *txn) rarest(table string, prefixes []string) int {
 	if len(prefixes) == 1 {
 		return 0
 	}
-	sample := strings.Join(column[string](t, `SELECT terms FROM `+table+` ORDER BY id LIMIT 64`), "")
+	sample := strings.Join(t.column[string](`SELECT terms FROM `+table+` ORDER BY id LIMIT 64`), "")
 	sizes := make([]int, len(prefixes))
 	var unseen []int
 	for i, prefix := range prefixes {
@@ -130,7 +130,7 @@ func (t *txn) rarest(table string, prefixes []string) int {
 	if len(unseen) > 1 {
 		for _, i := range unseen {
 			from, to := span(prefixes[i])
-			sizes[i] = first(column[int](t, `SELECT count(*) FROM (SELECT 1 FROM entries WHERE entry > $1 AND entry < $2 LIMIT $3) AS probe`, from, to, probeLimit-1))
+			sizes[i] = first(t.column[int](`SELECT count(*) FROM (SELECT 1 FROM entries WHERE entry > $1 AND entry < $2 LIMIT $3) AS probe`, from, to, probeLimit-1))
 		}
 	}
 	return slices.Index(sizes, slices.Min(sizes))

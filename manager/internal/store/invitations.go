@@ -27,7 +27,7 @@ func (s *Store) Invitations(ctx context.Context, q InvitationQuery) (invitations
 		prefixes = slices.Insert(prefixes, 0, termInvitationWord+word)
 	}
 	t := s.read(ctx)
-	invitations, next = search[protocol.Invitation](t, "invitations", prefixes, q.After, q.Limit, q.Glance)
+	invitations, next = t.search[protocol.Invitation]("invitations", prefixes, q.After, q.Limit, q.Glance)
 	return invitations, next, t.err
 }
 
@@ -59,7 +59,7 @@ func (t *txn) putInvitations(invitations []protocol.Invitation) {
 		} else if v.State == protocol.InvitationOpen {
 			v.State = protocol.InvitationExpired
 		}
-		_, before := invitationIndex(first(docs[protocol.Invitation](t, `SELECT doc FROM invitations WHERE id = $1`, v.EKHash)))
+		_, before := invitationIndex(first(t.docs[protocol.Invitation](`SELECT doc FROM invitations WHERE id = $1`, v.EKHash)))
 		terms, after := invitationIndex(&v)
 		t.reindex(v.EKHash, before, after)
 		t.exec(`INSERT INTO invitations VALUES ($1, $2, $3, $4) ON CONFLICT (id) DO UPDATE SET doc = $2, terms = $3, open_until = $4`,
@@ -70,7 +70,7 @@ func (t *txn) putInvitations(invitations []protocol.Invitation) {
 // SweepInvitations marks some of the invitations that have run out.
 func (s *Store) SweepInvitations(ctx context.Context) error {
 	return s.write(ctx, func(t *txn) {
-		for _, v := range docs[protocol.Invitation](t, `SELECT doc FROM invitations WHERE open_until > 0 AND open_until <= $1 LIMIT 2000`, t.now.UnixMilli()) {
+		for _, v := range t.docs[protocol.Invitation](`SELECT doc FROM invitations WHERE open_until > 0 AND open_until <= $1 LIMIT 2000`, t.now.UnixMilli()) {
 			t.putInvitations([]protocol.Invitation{*v})
 		}
 	})
@@ -102,7 +102,7 @@ func (s *Store) StoreInvitations(ctx context.Context) error {
 			return t.err
 		}
 		var list []protocol.Invitation
-		lines := docs[sealed](t, `SELECT line FROM feed WHERE seq >= $1 ORDER BY seq LIMIT $2`, line, turnSize)
+		lines := t.docs[sealed](`SELECT line FROM feed WHERE seq >= $1 ORDER BY seq LIMIT $2`, line, turnSize)
 		for _, l := range lines {
 			list = append(list, l.Event.Invitations...)
 		}
@@ -136,7 +136,7 @@ func (t *txn) storeTurn(list []protocol.Invitation, next int64) (more bool) {
 
 // forgetInvitations has them all read again from the stored feed.
 func (t *txn) forgetInvitations() {
-	for _, v := range docs[protocol.Invitation](t, `SELECT doc FROM invitations`) {
+	for _, v := range t.docs[protocol.Invitation](`SELECT doc FROM invitations`) {
 		_, before := invitationIndex(v)
 		t.reindex(v.EKHash, before, nil)
 	}

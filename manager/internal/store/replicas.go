@@ -16,7 +16,7 @@ const NoMap = -1
 func (s *Store) Heartbeat(ctx context.Context, replica string, mapVersion int64) (leads bool, err error) {
 	err = s.write(ctx, func(t *txn) {
 		t.exec(`INSERT INTO replicas VALUES ($1, $2, $3) ON CONFLICT (id) DO UPDATE SET seen_at = $2, map_version = $3`, replica, t.now.UnixMilli(), mapVersion)
-		leads = replica == first(column[string](t, `SELECT id FROM replicas WHERE seen_at > $1 ORDER BY id LIMIT 1`, t.liveSince()))
+		leads = replica == first(t.column[string](`SELECT id FROM replicas WHERE seen_at > $1 ORDER BY id LIMIT 1`, t.liveSince()))
 	})
 	return leads && err == nil, err
 }
@@ -24,7 +24,7 @@ func (s *Store) Heartbeat(ctx context.Context, replica string, mapVersion int64)
 func (t *txn) liveSince() int64 { return t.now.Add(-ReplicaTimeout).UnixMilli() }
 
 func (t *txn) lives(replica string) bool {
-	return len(column[int](t, `SELECT 1 FROM replicas WHERE id = $1 AND seen_at > $2`, replica, t.liveSince())) > 0
+	return len(t.column[int](`SELECT 1 FROM replicas WHERE id = $1 AND seen_at > $2`, replica, t.liveSince())) > 0
 }
 
 // Leave says that a replica has stopped. Its hosts stay online until it is reaped,
@@ -38,7 +38,7 @@ func (s *Store) Leave(ctx context.Context, replica string) error {
 // Reap marks the hosts of dead replicas as offline.
 func (s *Store) Reap(ctx context.Context) error {
 	t := s.read(ctx)
-	for _, id := range column[string](t, `SELECT id FROM replicas WHERE seen_at < $1`, t.liveSince()-ReplicaTimeout.Milliseconds()/2) {
+	for _, id := range t.column[string](`SELECT id FROM replicas WHERE seen_at < $1`, t.liveSince()-ReplicaTimeout.Milliseconds()/2) {
 		t.ok(s.sweep(ctx, func(h *Host) { h.Replica = "" }, `replica = $1`, id))
 		if t.err == nil {
 			t.ok(s.write(ctx, func(t *txn) { t.exec(`DELETE FROM replicas WHERE id = $1 AND seen_at < $2`, id, t.liveSince()) }))
@@ -70,7 +70,7 @@ func (s *Store) ImageMap(ctx context.Context) ([]MapEntry, error) {
 
 // mapWritten returns the newest map that every live map writer has written, or NoMap.
 func (t *txn) mapWritten() int64 {
-	return first(column[int64](t, `SELECT coalesce(min(map_version), -1) FROM replicas WHERE seen_at > $1 AND map_version >= 0`, t.liveSince()))
+	return first(t.column[int64](`SELECT coalesce(min(map_version), -1) FROM replicas WHERE seen_at > $1 AND map_version >= 0`, t.liveSince()))
 }
 
 // Bookmark returns how far the reader with this name has got in the events.

@@ -142,7 +142,7 @@ func (t *txn) setRollout(r *Rollout, state, reason string, e Event) {
 	}
 	if wasHalted || state == RolloutHalted {
 		var halted []string
-		for _, other := range docs[Rollout](t, `SELECT doc FROM rollouts ORDER BY id DESC`) {
+		for _, other := range t.docs[Rollout](`SELECT doc FROM rollouts ORDER BY id DESC`) {
 			if other.State == RolloutHalted {
 				halted = append(halted, fmt.Sprintf("rollout %d of image %s is halted: %s", other.ID, other.Image, other.Reason))
 			}
@@ -172,7 +172,7 @@ func (s *Store) SteerRollout(ctx context.Context, actor string, id int64, state 
 }
 
 func (t *txn) rollout(id int64) *Rollout {
-	r := first(docs[Rollout](t, `SELECT doc FROM rollouts WHERE id = $1`, id))
+	r := first(t.docs[Rollout](`SELECT doc FROM rollouts WHERE id = $1`, id))
 	t.need(r != nil, "rollout", id)
 	return r
 }
@@ -197,7 +197,7 @@ func (s *Store) Rollout(ctx context.Context, id int64) (*Rollout, error) {
 // Rollouts returns a page of rollouts, newest first, and the start of the next or 0.
 func (s *Store) Rollouts(ctx context.Context, beforeID int64, limit int) (rollouts []*Rollout, next int64, err error) {
 	t := s.read(ctx)
-	rollouts, next = newestFirst(t, limit, func(r *Rollout) int64 { return r.ID }, `SELECT doc FROM rollouts WHERE id < $1`, before(beforeID))
+	rollouts, next = t.newestFirst(limit, func(r *Rollout) int64 { return r.ID }, `SELECT doc FROM rollouts WHERE id < $1`, before(beforeID))
 	for _, r := range rollouts {
 		t.addCounts(r)
 	}
@@ -213,7 +213,7 @@ func (s *Store) Members(ctx context.Context, id int64, state, after string, limi
 		query, args = query+` AND state = $4`, append(args, protocol.Clean(state))
 	}
 	t := s.read(ctx)
-	if members = docs[Member](t, query+` ORDER BY host_id LIMIT $3`, args...); len(members) > limit {
+	if members = t.docs[Member](query+` ORDER BY host_id LIMIT $3`, args...); len(members) > limit {
 		members, next = members[:limit], members[limit-1].HostID
 	}
 	return members, next, t.err

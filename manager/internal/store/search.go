@@ -131,7 +131,7 @@ func (h *Host) entries() []string { return entries(h.terms(), h.Name, h.ID) }
 func (t *txn) undotMAC(text string) string {
 	if mac, err := net.ParseMAC(text); err == nil && strings.Contains(text, ".") {
 		from, to := span(termWord + hex.EncodeToString(mac))
-		if len(column[int](t, `SELECT 1 FROM entries WHERE entry > $1 AND entry < $2 LIMIT 1`, from, to)) > 0 {
+		if len(t.column[int](`SELECT 1 FROM entries WHERE entry > $1 AND entry < $2 LIMIT 1`, from, to)) > 0 {
 			return mac.String()
 		}
 	}
@@ -170,6 +170,6 @@ func (s *Store) Hosts(ctx context.Context, q HostQuery) (HostPage, error) {
 }
 
 func (t *txn) hosts(q HostQuery) (page HostPage) {
-	page.Hosts, page.Next = search[Host](t, "hosts", t.prefixes(q), q.After, q.Limit, q.Glance)
+	page.Hosts, page.Next = t.search[Host]("hosts", t.prefixes(q), q.After, q.Limit, q.Glance)
 	return page
 }

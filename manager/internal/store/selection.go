@@ -36,7 +36,7 @@ func (s *Store) CreateRollout(ctx context.Context, actor string, spec RolloutSpe
 func (t *txn) selectPage(r *Rollout) {
 	page := t.hosts(HostQuery{State: protocol.StateActive, Labels: r.Selector, After: r.Selecting, Limit: turnSize, Glance: true})
 	for _, h := range page.Hosts {
-		if first(column[int64](t, `SELECT coalesce(max(rollout_id), 0) FROM rollout_hosts WHERE host_id = $1`, h.ID)) < r.ID {
+		if first(t.column[int64](`SELECT coalesce(max(rollout_id), 0) FROM rollout_hosts WHERE host_id = $1`, h.ID)) < r.ID {
 			t.enlist(r, h)
 		}
 	}
@@ -46,7 +46,7 @@ func (t *txn) selectPage(r *Rollout) {
 // finishSelecting takes in all the hosts that rollouts still lack, a page in each turn.
 func (s *Store) finishSelecting(ctx context.Context) error {
 	t := s.read(ctx)
-	for _, r := range docs[Rollout](t, `SELECT doc FROM rollouts ORDER BY id`) {
+	for _, r := range t.docs[Rollout](`SELECT doc FROM rollouts ORDER BY id`) {
 		for t.err == nil && r.Selecting != "" {
 			t.ok(s.write(ctx, func(t *txn) {
 				if r = t.rollout(r.ID); t.err == nil && r.Selecting != "" {
@@ -61,7 +61,7 @@ func (s *Store) finishSelecting(ctx context.Context) error {
 
 // enlist makes r the rollout that steers h.
 func (t *txn) enlist(r *Rollout, h *Host) {
-	for _, m := range docs[Member](t, `SELECT doc FROM rollout_hosts WHERE host_id = $1`, h.ID) {
+	for _, m := range t.docs[Member](`SELECT doc FROM rollout_hosts WHERE host_id = $1`, h.ID) {
 		if m.Rollout == r.ID {
 			t.added[counter{memberKind(r.ID), m.State}]--
 		} else if m.State != MemberHealthy && m.State != MemberFailed && m.State != MemberSkipped {
@@ -74,14 +74,14 @@ func (t *txn) enlist(r *Rollout, h *Host) {
 // adopt hands a host that is new, or has new labels, to the newest rollout that selects it.
 func (t *txn) adopt(h *Host) {
 	if t.standing == nil {
-		t.standing = docs[Rollout](t, `SELECT doc FROM rollouts ORDER BY id DESC`)
+		t.standing = t.docs[Rollout](`SELECT doc FROM rollouts ORDER BY id DESC`)
 	}
 	i := slices.IndexFunc(t.standing, func(r *Rollout) bool { return r.State != RolloutCancelled && r.Selector.Selects(h) })
 	if i < 0 || h.Want.Image == t.standing[i].Image {
 		return
 	}
 	r := t.standing[i]
-	if state := first(column[string](t, `SELECT state FROM rollout_hosts WHERE rollout_id = $1 AND host_id = $2`, r.ID, h.ID)); state != MemberWaiting && state != MemberFailed {
+	if state := first(t.column[string](`SELECT state FROM rollout_hosts WHERE rollout_id = $1 AND host_id = $2`, r.ID, h.ID)); state != MemberWaiting && state != MemberFailed {
 		t.enlist(r, h)
 	}
 }

@@ -95,7 +95,7 @@ func (t *txn) each(query string, args, dest []any, row func()) {
 }
 
 // column returns the only column of a query.
-func column[T any](t *txn, query string, args ...any) []T {
+func (t *txn) column[T any](query string, args ...any) []T {
 	var value T
 	values := []T{}
 	t.each(query, args, []any{&value}, func() { values = append(values, value) })
@@ -103,14 +103,14 @@ func column[T any](t *txn, query string, args ...any) []T {
 }
 
 // docs decodes the only column of a query, which holds JSON.
-func docs[T any](t *txn, query string, args ...any) []*T {
+func (t *txn) docs[T any](query string, args ...any) []*T {
 	var raw sql.RawBytes
 	values := []*T{}
-	t.each(query, args, []any{&raw}, func() { values = append(values, decode[T](t, raw)) })
+	t.each(query, args, []any{&raw}, func() { values = append(values, t.decode[T](raw)) })
 	return values
 }
 
-func decode[T any](t *txn, raw []byte) *T {
+func (t *txn) decode[T any](raw []byte) *T {
 	value := new(T)
 	t.ok(json.Unmarshal(raw, value))
 	return value
@@ -140,7 +140,7 @@ func (t *txn) need(found bool, what string, name any) bool {
 func (t *txn) count(c counter) int64 {
 	n, known := t.stored[c]
 	if !known {
-		n = first(column[int64](t, `SELECT n FROM counters WHERE kind = $1 AND name = $2`, c.kind, c.name))
+		n = first(t.column[int64](`SELECT n FROM counters WHERE kind = $1 AND name = $2`, c.kind, c.name))
 		if t.tx != nil {
 			t.stored[c] = n
 		}

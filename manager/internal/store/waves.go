@@ -24,12 +24,12 @@ func (s *Store) StepRollouts(ctx context.Context, listeningSince time.Time) erro
 		return err
 	}
 	return s.write(ctx, func(t *txn) {
-		rollouts := docs[Rollout](t, `SELECT doc FROM rollouts ORDER BY id`)
+		rollouts := t.docs[Rollout](`SELECT doc FROM rollouts ORDER BY id`)
 		if slices.ContainsFunc(rollouts, func(r *Rollout) bool { return r.Selecting != "" }) {
 			return // one has begun just now, and may be about to take hosts from the others
 		}
 		for _, r := range rollouts {
-			if r.State == RolloutRunning || len(column[int](t, `SELECT 1 FROM counters WHERE kind = $1 AND name IN ($2, $3, $4)`,
+			if r.State == RolloutRunning || len(t.column[int](`SELECT 1 FROM counters WHERE kind = $1 AND name IN ($2, $3, $4)`,
 				memberKind(r.ID), MemberWaiting, MemberAsked, MemberDeferred)) > 0 {
 				t.step(r, listeningSince)
 			}
@@ -45,7 +45,7 @@ func (t *txn) step(r *Rollout, listeningSince time.Time) {
 	}
 	t.eachMember(r, MemberDeferred, `replica <> ''`, 0, func(m *Member, h *Host) { t.revisit(r, m, h) })
 	if failed := t.members(r, MemberFailed) - r.Excused; failed > int64(r.MaxFailures) {
-		if all := docs[Member](t, `SELECT doc FROM rollout_hosts WHERE rollout_id = $1 AND state = $2`, r.ID, MemberFailed); len(all) > 0 {
+		if all := t.docs[Member](`SELECT doc FROM rollout_hosts WHERE rollout_id = $1 AND state = $2`, r.ID, MemberFailed); len(all) > 0 {
 			m := slices.MaxFunc(all, func(a, b *Member) int { return a.Since.Compare(b.Since) }) // earlier ones may be excused
 			t.stop(r, RolloutHalted, fmt.Sprintf("%d failed, such as %s, which %s", failed, m.HostName, m.Note), Event{Type: EventRolloutHalted})
 		}
@@ -88,7 +88,7 @@ func (t *txn) eachMember(r *Rollout, state, where string, limit int, visit func(
 		return
 	}
 	query := `SELECT m.doc FROM rollout_hosts m CROSS JOIN hosts WHERE id = host_id AND rollout_id = $1 AND state = $2 AND ` + cmp.Or(where, "true") + ` LIMIT $3`
-	for _, m := range docs[Member](t, query, r.ID, state, cmp.Or(limit, 1<<30)) {
+	for _, m := range t.docs[Member](query, r.ID, state, cmp.Or(limit, 1<<30)) {
 		if h := t.host(m.HostID); t.err == nil {
 			visit(m, h)
 		}
