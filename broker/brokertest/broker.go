@@ -26,7 +26,6 @@ import (
 
 	"fleetidentity/broker/internal/edge"
 	"fleetidentity/broker/internal/journal"
-	"fleetidentity/broker/internal/registry"
 	"fleetidentity/broker/internal/server"
 	"fleetidentity/broker/internal/statedir"
 	"fleetidentity/internal/protocol"
@@ -115,10 +114,8 @@ func (b *Broker) Restart() {
 func (b *Broker) TryRestart() error {
 	b.Stop()
 	opts := server.Options{
-		Options: registry.Options{
-			Dir: b.Dir, Now: b.Now, Log: cmp.Or(b.Log, slog.New(slog.DiscardHandler)), Journal: b.Journal, SnapshotEvery: b.SnapshotEvery,
-			CertLifetime: b.CertLifetime, ServerLifetime: b.ServerLifetime, Grace: b.Grace, RequestTTL: b.RequestTTL, Queue: b.Queue,
-		},
+		Dir: b.Dir, Now: b.Now, Log: cmp.Or(b.Log, slog.New(slog.DiscardHandler)), Journal: b.Journal, SnapshotEvery: b.SnapshotEvery,
+		CertLifetime: b.CertLifetime, ServerLifetime: b.ServerLifetime, Grace: b.Grace, RequestTTL: b.RequestTTL, Queue: b.Queue,
 		Listen: "127.0.0.1:0", AdminListen: "127.0.0.1:0", Proxies: b.Proxies, EKRoots: b.EKRoots,
 	}
 	if b.Client != nil {
@@ -147,7 +144,7 @@ func (b *Broker) TryRestart() error {
 func (b *Broker) Enrol(name string) *Host {
 	b.t.Helper()
 	h := b.NewHost()
-	if err := h.Enrol(protocol.Approval{Binding: protocol.Binding{Name: name}}); err != nil {
+	if err := h.Enrol(protocol.Approval{Name: name}); err != nil {
 		b.t.Fatal(err)
 	}
 	return h

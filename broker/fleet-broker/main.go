@@ -97,7 +97,7 @@ func initialise(flags *flag.FlagSet) error {
 }
 
 func serve(flags *flag.FlagSet) error {
-	opts := server.Options{Options: registry.Options{Now: time.Now, Log: slog.New(slog.NewTextHandler(os.Stderr, nil))}}
+	opts := server.Options{Now: time.Now, Log: slog.New(slog.NewTextHandler(os.Stderr, nil))}
 	flags.StringVar(&opts.Listen, "listen", ":8443", "the `address` for hosts")
 	flags.StringVar(&opts.AdminListen, "admin-listen", "127.0.0.1:8444", "the `address` for admins")
 	duration := func(value *time.Duration, name string, preset time.Duration, usage string) {

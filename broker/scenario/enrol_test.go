@@ -45,7 +45,7 @@ func TestCeremony(t *testing.T) {
 	equal(t, "hosts", len(get[[]protocol.Host](b, protocol.AdminHosts)), 0)
 
 	short := regexp.MustCompile(`(\w{4})\w*`).ReplaceAllString(strings.ToUpper(answer.Fingerprint), "$1")
-	ok(t, b.Admin(protocol.AdminApprove, protocol.Approval{Words: short, Binding: protocol.Binding{AssetTag: "A-1"}}, nil, answer.EnrolID))
+	ok(t, b.Admin(protocol.AdminApprove, protocol.Approval{Words: short, AssetTag: "A-1"}, nil, answer.EnrolID))
 	equal(t, "status", (<-woken).Status, protocol.StatusApproved)
 	stored := record(b, h.ID)
 	equal(t, "host ID", h.ID, serial(h))

@@ -16,7 +16,7 @@ import (
 )
 
 func invitation(ek, name string) protocol.Invitation {
-	return protocol.Invitation{EKHash: ek, Binding: protocol.Binding{Name: name, AssetTag: "tag of " + name, Labels: map[string]string{"room": "1"}}}
+	return protocol.Invitation{EKHash: ek, Name: name, AssetTag: "tag of " + name, Labels: map[string]string{"room": "1"}}
 }
 
 func invite(b *broker, list ...protocol.Invitation) (results []string, err error) {
@@ -40,7 +40,7 @@ func TestAnInvitationIsUsedOnceByTheFirstKey(t *testing.T) {
 	refused(t, errOf(second.Request()), protocol.CodeQueueFull)
 	ok(t, b.Admin(protocol.AdminDeny, nil, nil, liar.KeyID()))
 	equal(t, "hosts before a human approves", len(get[[]protocol.Host](b, protocol.AdminHosts)), 1)
-	refused(t, first.Enrol(protocol.Approval{Invited: true, Binding: protocol.Binding{Name: "taken"}}), protocol.CodeConflict)
+	refused(t, first.Enrol(protocol.Approval{Invited: true, Name: "taken"}), protocol.CodeConflict)
 	equal(t, "after a failure", get[[]protocol.Invitation](b, protocol.AdminInvitations)[0].State, protocol.InvitationOpen)
 
 	ok(t, first.Enrol(invited))
@@ -103,7 +103,7 @@ func TestAWipedTPMNeedsAChoice(t *testing.T) {
 	t.Parallel()
 	b, c := brokertest.Start(t, options{}), brokertest.NewChip()
 	old, wiped := c.NewHost(b.Client), c.NewHost(b.Client)
-	ok(t, old.Enrol(protocol.Approval{Binding: protocol.Binding{Name: "ws-1", AssetTag: "A-1"}}))
+	ok(t, old.Enrol(protocol.Approval{Name: "ws-1", AssetTag: "A-1"}))
 	refused(t, wiped.Enrol(named("")), protocol.CodeWasHost)
 	must.Get(act(b, "ws-1", protocol.ActRevoke))
 	equal(t, "shown", strings.Contains(wiped.Enrol(named("")).Error(), "was revoked host ws-1"), true)

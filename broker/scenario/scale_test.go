@@ -49,7 +49,7 @@ func TestStartUp(t *testing.T) {
 				ek := randomHex(32)
 				return protocol.Event{Time: at, Type: protocol.EventApproved, Actor: "admin", HostID: ids[n], Host: &protocol.Host{
 					ID: ids[n], State: protocol.StateActive, Key: randomHex(16), Cert: cert, Approver: "admin", ApprovedAt: at,
-					Binding:     protocol.Binding{Name: fmt.Sprint("workstation-", n), AssetTag: fmt.Sprint("A-", n), Location: fmt.Sprint("Room ", n/40)},
+					Name: fmt.Sprint("workstation-", n), AssetTag: fmt.Sprint("A-", n), Location: fmt.Sprint("Room ", n/40),
 					Fingerprint: "abandon ability able about above " + randomHex(3), Capabilities: []string{protocol.CapRotate, protocol.CapReenrol},
 					Attestation: protocol.Attestation{Proof: protocol.ProofVendor, EKHash: ek, Note: "CN=Example TPM Root CA,O=Example"},
 					Context: protocol.Context{

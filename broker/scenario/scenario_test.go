@@ -67,7 +67,7 @@ func act(b *broker, name, what string) (out protocol.Outcome, err error) {
 }
 
 func named(name string) protocol.Approval {
-	return protocol.Approval{Binding: protocol.Binding{Name: name}}
+	return protocol.Approval{Name: name}
 }
 
 func post(b *broker, route string, header http.Header, body []byte, out any) error {

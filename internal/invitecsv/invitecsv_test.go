@@ -24,7 +24,7 @@ var hashes = strings.NewReplacer("{A}", hashA, "{B}", hashB)
 func read(text string) (*List, error) { return Read(strings.NewReader(hashes.Replace(text))) }
 
 func invitation(hash, name, tag, location string) protocol.Invitation {
-	return protocol.Invitation{EKHash: hash, Binding: protocol.Binding{Name: name, AssetTag: tag, Location: location}}
+	return protocol.Invitation{EKHash: hash, Name: name, AssetTag: tag, Location: location}
 }
 
 func TestListsAsPeopleSaveThem(t *testing.T) {
@@ -102,7 +102,7 @@ func TestLabelsAndUnreadColumns(t *testing.T) {
 		t.Fatal(err)
 	}
 	want := &List{
-		Invitations: []protocol.Invitation{{EKHash: hashA, Binding: protocol.Binding{Labels: map[string]string{"team": "render", "gpu": "yes", "floor": "2"}}}},
+		Invitations: []protocol.Invitation{{EKHash: hashA, Labels: map[string]string{"team": "render", "gpu": "yes", "floor": "2"}}},
 		Rows:        []int{2}, Ignored: []string{"Locaton", "column 6 (no title)"},
 	}
 	if diff := cmp.Diff(want, list, cmp.AllowUnexported(List{})); diff != "" {

@@ -25,7 +25,7 @@ type serveFlags struct {
 }
 
 func serveCommand(at *place) *cobra.Command {
-	c := serveFlags{Config: service.Config{Map: &bootmap.Writer{}, Log: slog.New(slog.NewTextHandler(os.Stderr, nil))}}
+	c := serveFlags{Map: &bootmap.Writer{}, Log: slog.New(slog.NewTextHandler(os.Stderr, nil))}
 	cmd := &cobra.Command{
 		Use: "serve --broker URL --creds DIR --name HOST", Short: "Run the manager until SIGINT or SIGTERM", Args: cobra.NoArgs,
 		Long: `Run the manager until SIGINT or SIGTERM.

@@ -66,8 +66,8 @@ func (b *bench) writeJournal(hosts int) {
 			Version: protocol.JournalVersion, Seq: uint64(n + 1), Time: now, Type: protocol.EventApproved, Actor: "admin", HostID: id,
 			Host: &protocol.Host{
 				ID: id, State: protocol.StateActive, Key: "b" + id[1:], Approver: "admin", ApprovedAt: now, Fingerprint: strings.Repeat("abandon ", 5) + "zoo",
-				Binding:      protocol.Binding{Name: fmt.Sprint("ws-", n), AssetTag: fmt.Sprint("A-", n), Location: fmt.Sprint("Room ", n/40)},
-				Cert:         protocol.Cert{Serial: id, IssuedAt: now, NotAfter: now.Add(720 * time.Hour), DER: der},
+				Name: fmt.Sprint("ws-", n), AssetTag: fmt.Sprint("A-", n), Location: fmt.Sprint("Room ", n/40),
+				Serial: id, IssuedAt: now, NotAfter: now.Add(720 * time.Hour), DER: der,
 				Context:      protocol.Context{MAC: "02:00:00:00:00:01", Vendor: "Example", Model: "Workstation 7", Serial: id[20:], EKHash: ek},
 				Attestation:  protocol.Attestation{Proof: protocol.ProofVendor, EKHash: ek},
 				Capabilities: []string{protocol.CapRotate, protocol.CapReenrol},

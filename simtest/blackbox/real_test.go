@@ -63,7 +63,7 @@ func softwareHost(s *session, args []string) {
 	s.Check(err)
 	defer client.CloseIdle()
 	host := client.NewHost()
-	s.Check(host.Enrol(protocol.Approval{Binding: protocol.Binding{Name: args[0]}}))
+	s.Check(host.Enrol(protocol.Approval{Name: args[0]}))
 	key, err := x509.MarshalPKCS8PrivateKey(host.Key)
 	s.Check(err)
 	for extension, data := range map[string][]byte{

@@ -77,9 +77,9 @@ func run(ctx context.Context, consoleListen string) error {
 		h, room := broker.NewHost(), []string{"studio", "library", "lab"}[i%3]
 		h.Context.Switch, h.Context.Port = "sw-"+room, fmt.Sprint("Gi1/0/", i+1)
 		if i < enrolled {
-			if err := h.Enrol(protocol.Approval{Binding: protocol.Binding{
+			if err := h.Enrol(protocol.Approval{
 				Name: fmt.Sprintf("%s-%d", room, i/3+1), AssetTag: fmt.Sprint("A-", 1001+i), Location: "The " + room, Labels: map[string]string{"room": room},
-			}}); err != nil {
+			}); err != nil {
 				return err
 			}
 			go powerOn(h)

@@ -73,7 +73,7 @@ func (x *exchange) signed() bool { return x.Header.Get(protocol.HeaderSignature)
 func (e *edge) post(handle func(*exchange) (any, error)) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
 		from := e.proxies.client(r)
-		x := &exchange{Request: r, Caller: registry.Caller{Address: from.String()}, network: lobby.Sender(from)}
+		x := &exchange{Request: r, Address: from.String(), network: lobby.Sender(from)}
 		var result any
 		var err error
 		if x.body, err = web.Body(w, r, protocol.MaxBody); err == nil {

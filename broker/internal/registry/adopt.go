@@ -23,9 +23,9 @@ func (r *Registry) recognise(key string, der []byte) (h *protocol.Host) {
 		for _, ca := range r.CAs {
 			if _, err := ca.Verify(leaf, x509.ExtKeyUsageClientAuth, leaf.NotAfter); err == nil {
 				h = &protocol.Host{
-					ID: trust.HostID(leaf), Binding: protocol.Binding{Name: protocol.Clean(leaf.Subject.CommonName)},
+					ID: trust.HostID(leaf), Name: protocol.Clean(leaf.Subject.CommonName),
 					State: protocol.StateUnknown, Key: key, Attestation: protocol.Attestation{Proof: protocol.ProofNone},
-					Cert: protocol.Cert{Serial: trust.Serial(leaf), CA: ca.ID, IssuedAt: leaf.NotBefore, NotAfter: leaf.NotAfter, DER: der},
+					Serial: trust.Serial(leaf), CA: ca.ID, IssuedAt: leaf.NotBefore, NotAfter: leaf.NotAfter, DER: der,
 				}
 			}
 		}

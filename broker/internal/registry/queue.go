@@ -69,10 +69,8 @@ func (r *Registry) Request(c Caller, in *protocol.EnrolRequest, admit func() boo
 	}
 	now := r.now()
 	req := &request{
-		Pending: protocol.Pending{
-			ID: out.EnrolID, Fingerprint: out.Fingerprint, Context: in.Context.Clean(), Address: c.Address,
-			RequestedAt: now, ExpiresAt: now.Add(r.RequestTTL), Attestation: r.Verifier.Verify(in.Evidence, c.CSR.PublicKey, now),
-		},
+		ID: out.EnrolID, Fingerprint: out.Fingerprint, Context: in.Context.Clean(), Address: c.Address,
+		RequestedAt: now, ExpiresAt: now.Add(r.RequestTTL), Attestation: r.Verifier.Verify(in.Evidence, c.CSR.PublicKey, now),
 		csr: c.CSR, ca: r.caFor(in.Trusts), capabilities: known(in.Capabilities), challenge: c.Challenge, done: make(chan struct{}),
 	}
 	orderKey := orderSigner(in.Order, spki)

@@ -83,7 +83,7 @@ func Open(opts Options) (*Registry, error) {
 	}
 	r := &Registry{
 		Options: opts, journal: j, busy: map[string]bool{},
-		queue: queue{waiting: map[string]*request{}, claims: map[string]*request{}},
+		waiting: map[string]*request{}, claims: map[string]*request{},
 	}
 	r.idle, r.crl.lists = sync.NewCond(&r.mu), map[string]*x509.RevocationList{}
 	r.Verifier.Standing = r.ekStanding

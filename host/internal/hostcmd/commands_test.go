@@ -56,7 +56,7 @@ func (m *machine) Write(p []byte) (int, error) {
 		m.onWords()
 		var pending []protocol.Pending
 		m.ok(m.broker.Admin(protocol.AdminPending, nil, &pending))
-		m.ok(m.broker.Admin(protocol.AdminApprove, protocol.Approval{Words: string(shown[1]), Binding: protocol.Binding{Name: "ws-1"}}, nil, pending[0].ID))
+		m.ok(m.broker.Admin(protocol.AdminApprove, protocol.Approval{Words: string(shown[1]), Name: "ws-1"}, nil, pending[0].ID))
 	}
 	return m.out.Write(p)
 }

@@ -109,7 +109,7 @@ type run struct {
 // by an error or a power cut, the next call goes on from what the TPM holds.
 func (h *Host) Sync(ctx context.Context, goal Goal) (Result, error) {
 	r := &run{
-		Host: h, Goal: goal, examiner: examiner{bundle: h.Bundle}, patient: goal.Enrol,
+		Host: h, Goal: goal, bundle: h.Bundle, patient: goal.Enrol,
 		heard: map[string]*reply{}, blocked: map[action]error{}, csrs: map[string][]byte{},
 	}
 	if h.Broker != nil {

@@ -11,7 +11,6 @@ import (
 	"fleetidentity/host/internal/clock"
 	"fleetidentity/host/internal/identity"
 	"fleetidentity/host/internal/screen"
-	"fleetidentity/host/internal/supplicant"
 	"fleetidentity/host/internal/tpm"
 	"fleetidentity/internal/trust"
 )
@@ -66,8 +65,8 @@ func newPair(p *identity.Pair) (*pair, error) {
 	}
 	key, err := p.Key.TSS2()
 	return &pair{
-		Credentials: supplicant.Credentials{Identity: p.HostID, Chain: trust.EncodePEM(p.TLS().Certificate...), Key: key},
-		name:        p.Certificate.Subject.CommonName, hostID: p.HostID, keyID: p.Key.ID(), serial: trust.Serial(p.Certificate),
+		Identity: p.HostID, Chain: trust.EncodePEM(p.TLS().Certificate...), Key: key,
+		name: p.Certificate.Subject.CommonName, hostID: p.HostID, keyID: p.Key.ID(), serial: trust.Serial(p.Certificate),
 		notBefore: p.Certificate.NotBefore, notAfter: p.NotAfter,
 	}, err
 }

@@ -65,8 +65,8 @@ const (
 
 func testPair(keyID, serial string) *pair {
 	return &pair{
-		Credentials: supplicant.Credentials{Chain: []byte(serial)},
-		hostID:      strings.Repeat("ab", 16), keyID: keyID, serial: serial,
+		Chain:  []byte(serial),
+		hostID: strings.Repeat("ab", 16), keyID: keyID, serial: serial,
 		notBefore: after(-time.Hour), notAfter: after(720 * time.Hour),
 	}
 }
@@ -115,8 +115,7 @@ func (w *world) pass(d time.Duration) {
 	// What the test has read so far comes before whatever the keeper writes next.
 	w.mu.Lock()
 	w.mu.Unlock() //nolint:staticcheck // only the ordering is wanted
-	time.Sleep(d)
-	synctest.Wait()
+	synctest.Sleep(d)
 }
 
 // reach waits for a state, and returns how long that took.

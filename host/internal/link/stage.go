@@ -30,7 +30,7 @@ func stage(root string) error {
 	if err != nil {
 		return err
 	}
-	for _, path := range strings.Fields(string(list)) {
+	for path := range strings.FieldsSeq(string(list)) {
 		err = errors.Join(err, copyFile(filepath.Join(root, path), filepath.Join(root, ownRoot, path)))
 	}
 	for _, path := range survivors {

@@ -232,7 +232,7 @@ func untrustedTextStaysText(t test) {
 }
 
 func TestTheFilterFindsAnInvitedName(t *testing.T) {
-	entries := []protocol.Pending{{}, {Invitation: &protocol.Invitation{Binding: protocol.Binding{Name: "anim-01"}}}}
+	entries := []protocol.Pending{{}, {Invitation: &protocol.Invitation{Name: "anim-01"}}}
 	if found := matching(entries, "Anim"); len(found) != 1 || found[0].Invitation == nil {
 		t.Errorf("found %+v", found)
 	}

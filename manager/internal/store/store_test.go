@@ -330,8 +330,8 @@ func newestStreamCounts(f *fleet) {
 
 func invitationsExpire(f *fleet) {
 	storetest.Feed(f, f.st, protocol.Event{Invitations: []protocol.Invitation{
-		{EKHash: "aa", State: protocol.InvitationOpen, ExpiresAt: f.now.Add(time.Hour), Binding: protocol.Binding{Location: "Lab"}},
-		{EKHash: "bb", State: protocol.InvitationOpen, ExpiresAt: f.now.Add(3 * time.Hour), Binding: protocol.Binding{Location: "Lab"}},
+		{EKHash: "aa", State: protocol.InvitationOpen, ExpiresAt: f.now.Add(time.Hour), Location: "Lab"},
+		{EKHash: "bb", State: protocol.InvitationOpen, ExpiresAt: f.now.Add(3 * time.Hour), Location: "Lab"},
 	}})
 	f.now = f.now.Add(2 * time.Hour)
 	f.must(f.st.SweepInvitations(f.Context()))

@@ -45,11 +45,9 @@ func Record(i int) protocol.Host {
 	now := time.Now().UTC()
 	return protocol.Host{
 		ID: fmt.Sprintf("%08x%024x", uint32(i)*2654435761, i), State: protocol.StateActive, Key: fmt.Sprintf("%032x", i),
-		Binding: protocol.Binding{
-			Name: fmt.Sprintf("desk-%06d", i), AssetTag: fmt.Sprintf("A%06d", i), Location: fmt.Sprint("Room ", 100+i%40),
-			Labels: map[string]string{"site": []string{"north", "south"}[i%2]},
-		},
-		Cert:     protocol.Cert{Serial: fmt.Sprintf("%032x", i), IssuedAt: now, NotAfter: now.Add(720 * time.Hour)},
+		Name: fmt.Sprintf("desk-%06d", i), AssetTag: fmt.Sprintf("A%06d", i), Location: fmt.Sprint("Room ", 100+i%40),
+		Labels: map[string]string{"site": []string{"north", "south"}[i%2]},
+		Serial: fmt.Sprintf("%032x", i), IssuedAt: now, NotAfter: now.Add(720 * time.Hour),
 		Approver: "admin", ApprovedAt: now, Fingerprint: "abandon ability able about above absent",
 		Context: protocol.Context{
 			MAC: fmt.Sprintf("52:54:00:%02x:%02x:%02x", byte(i>>16), byte(i>>8), byte(i)), Model: "Workstation", Serial: fmt.Sprintf("SN%07d", i),
