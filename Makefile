@@ -45,12 +45,12 @@ lint: $(TOOLS)/golangci-lint
 clean:
 	rm -rf bin build dist
 
-# Tools stay out of go.mod.
-tools: $(TOOLS)/step-ca $(TOOLS)/step $(TOOLS)/golangci-lint
-$(TOOLS)/step-ca:       TOOL = github.com/smallstep/certificates/cmd/step-ca@v0.31.0
+# Tools stay out of go.mod. With -trimpath they share compiled packages with our own binaries.
+tools: $(TOOLS)/step-ca $(TOOLS)/step
+$(TOOLS)/step-ca:       TOOL = -tags noawskms,noazurekms,nocloudkms,notpmkms github.com/smallstep/certificates/cmd/step-ca@v0.31.0
 $(TOOLS)/step:          TOOL = github.com/smallstep/cli/cmd/step@v0.31.0
 $(TOOLS)/golangci-lint: TOOL = github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.16.0
 $(TOOLS)/%:
-	CGO_ENABLED=0 GOBIN=$(TOOLS) go install $(TOOL)
+	CGO_ENABLED=0 GOBIN=$(TOOLS) go install -trimpath -ldflags=-s $(TOOL)
 
 include $(wildcard mk/*.mk)

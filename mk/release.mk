@@ -18,7 +18,7 @@ HOST_COMMANDS = fleet-host fleet-agent fleet-hostapi
 
 quote = '$(subst ','\'',$1)'
 
-$(TOOLS)/nfpm: TOOL = github.com/goreleaser/nfpm/v2/cmd/nfpm@v2.49.2
+$(TOOLS)/nfpm: TOOL = github.com/goreleaser/nfpm/v2/cmd/nfpm@v2.49.1
 
 .PHONY: build-host build-servers install install-host install-dracut $(addprefix install-,$(PACKAGES)) packages test-release
 
