@@ -47,7 +47,7 @@ clean:
 
 # Tools stay out of go.mod. With -trimpath they share compiled packages with our own binaries.
 tools: $(TOOLS)/step-ca $(TOOLS)/step
-$(TOOLS)/step-ca:       TOOL = -tags noawskms,noazurekms,nocloudkms,notpmkms github.com/smallstep/certificates/cmd/step-ca@v0.31.0
+$(TOOLS)/step-ca:       TOOL = github.com/smallstep/certificates/cmd/step-ca@v0.31.0
 $(TOOLS)/step:          TOOL = github.com/smallstep/cli/cmd/step@v0.31.0
 $(TOOLS)/golangci-lint: TOOL = github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.16.0
 $(TOOLS)/%:
