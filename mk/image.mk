@@ -35,7 +35,7 @@ build-bench: image-debs
 	$(GOBUILD) -o $(WORK)/bin/ ./broker/fleet-broker ./broker/fleetctl ./manager/fleet-manager ./simtest/vm/control
 	ln -sf fleet-host $(WORK)/bin/fleet-enrol
 
-# SCENARIO=name runs the tests whose names begin so, in any letter case.
+# SCENARIO=name runs the tests whose names begin so, in any letter case. Only Link and Enrol start after the Unix time START_BY.
 bench-vm: $(TOOLS)/step-ca $(TOOLS)/step $(TOOLS)/packer image-packages
 	@packer/need.sh .ci/packages/vm.txt
-	go test -tags vm -count=1 -v -timeout 40m -parallel $(or $(JOBS),2) -run '(?i)^Test$(SCENARIO)' ./simtest/vm
+	go test -tags vm -count=1 -v -timeout 40m -run '(?i)^Test$(SCENARIO)' ./simtest/vm -args -jobs $(or $(JOBS),2) -start-by $(or $(START_BY),0)

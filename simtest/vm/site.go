@@ -48,7 +48,7 @@ type Site struct {
 // run beside others.
 func NewSite(t *testing.T, options Options) *Site {
 	t.Helper()
-	t.Parallel()
+	awaitTurn(t)
 	_, err := build()
 	check(t, err)
 	s := &Site{namespace: newNamespace(t), began: time.Now()}
